@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 from helpers import ROOT, SAMPLE, flat, load, write_lines
+from transformers import AutoConfig, AutoModelForQuestionAnswering
 
 import run_ensemble
 import run_expert
@@ -30,12 +31,14 @@ def replay(tmp_path, tiny_model):
     """Record the commands of a recipe, then run them in this process, which spares each the import of torch."""
     log, recorder = tmp_path / "commands", tmp_path / "bin/python"
     recorder.parent.mkdir()
-    recorder.write_text(f"#!/bin/sh\nprintf '%s\\t' \"$@\" >> '{log}'\necho >> '{log}'\n")
+    asked = f"""[ "$1" = -c ] && exec '{sys.executable}' "$@" """
+    recorder.write_text(f"#!/bin/sh\n{asked}\nprintf '%s\\t' \"$@\" >> '{log}'\necho >> '{log}'\n")
     recorder.chmod(0o755)
 
     def play(recipe, *words, **variables):
         few = "--max_steps 2 --eval_steps 2 --freeze_layers 0"
-        shell(recipe, *words, path=[recorder.parent], LAUNCH="python", MODEL=str(tiny_model()), EXTRA=few, **variables)
+        variables = {"MODEL": str(tiny_model())} | variables
+        shell(recipe, *words, path=[recorder.parent], LAUNCH="python", EXTRA=few, **variables)
         for line in log.read_text().splitlines():
             script, *argv = line.rstrip("\t").split("\t")
             SCRIPTS[Path(script).name].main(argv)
@@ -112,6 +115,16 @@ def test_best_recipe_ends_with_one_model_and_never_learns_from_the_dev_set(repla
         line.split("|")[1].strip() for line in (out / "report/results.md").read_text().splitlines() if "† |" in line
     ]
     assert set(rows) == {"few_shot"}
+
+
+def test_best_recipe_gives_a_deep_model_only_the_few_shot_step(replay, course, tiny_model, tmp_path):
+    deep = shutil.copytree(tiny_model(), tmp_path / "deep")
+    config = AutoConfig.from_pretrained(deep, n_layers=7)
+    AutoModelForQuestionAnswering.from_config(config).save_pretrained(deep)
+    write_lines(course / "oodomain_train/stories", [flat()])
+    replay("robustqa_best.sh", course, out := tmp_path / "out", MODEL=str(deep))
+    assert {path.name for path in out.iterdir()} == {"untouched", "few_shot", "report", "final"}
+    assert (out / "final/predict/submission.csv").read_text() == "Id,Predicted\nq1,Mira\n"
 
 
 def test_leave_one_out_recipe(replay, tmp_path):
