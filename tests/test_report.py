@@ -11,6 +11,7 @@ from playwright.sync_api import sync_playwright
 import run_ensemble
 import run_quesbelm
 from utils import ensemble_findings
+from utils.disagreements import marked_pieces
 from utils.errors import InputError
 
 HOSTILE = "</script><img src=x onerror=\"document.title='run'\"> {{7*7}}"
@@ -115,3 +116,9 @@ def test_the_stacks_report(trained, tmp_path, open_report):
     page = open_report(tmp_path)
     assert page.locator("figcaption", has_text="precision and recall").count() == 2
     assert page.locator("th", has_text="without bert").count() == 4
+
+
+def test_a_long_context_is_shortened_between_words():
+    [(shown, _)] = marked_pieces("context " * 500, [])
+    assert set(shown.split()) == {"context", "[…]"} and len(shown) < 610
+    assert marked_pieces("字" * 4000, []) == [(f"{'字' * 300} […] {'字' * 300}", "")]

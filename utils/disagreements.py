@@ -11,6 +11,7 @@ Item = TypeVar("Item")
 MOST_CASES = 1000  # With more, the page would be slow to open.
 MARGIN = 300  # Characters shown on each side of a marked span.
 LONGEST_TEXT = 600
+LONGEST_WORD = 40
 
 
 class Verdict(NamedTuple):
@@ -60,4 +61,9 @@ def marked_pieces(context: str, marks: Sequence[tuple[Span, str]]) -> list[tuple
 
 
 def _short(text: str) -> str:
-    return text if len(text) <= LONGEST_TEXT + MARGIN else f"{text[:MARGIN]} […] {text[-MARGIN:]}"
+    """Without its middle if it is long. The gap takes in the words that it would cut, in scripts that have spaces."""
+    if len(text) <= LONGEST_TEXT + MARGIN:
+        return text
+    head, tail = text[:MARGIN], text[-MARGIN:]
+    end, start = head.rfind(" ", MARGIN - LONGEST_WORD), tail.find(" ", 0, LONGEST_WORD)
+    return f"{head if end < 0 else head[:end]} […] {tail[start + 1 :]}"
