@@ -1,4 +1,4 @@
-"""The CPU's dropout and int8, against torch's own arithmetic."""
+"""The CPU's dropout and int8, against torch's own arithmetic; and the choice of attention kernels."""
 
 import pytest
 import torch
@@ -6,11 +6,12 @@ from helpers import ENCODERS, SAMPLE, run
 from torch.nn import functional
 
 import run_expert
-from utils import dropout
+from utils import dropout, inference
 from utils.errors import InputError
 from utils.int8 import Int8Linear
 from utils.logits import read_logits
 from utils.modeling import load_checkpoint, model_logits
+from utils.reader import Reader
 from utils.training_arguments import ModelArguments
 
 
@@ -67,3 +68,18 @@ def test_int8_cannot_train(tiny_model, tmp_path):
     flags = {"model_name_or_path": tiny_model(), "train_file": SAMPLE / "unseen", "output_dir": tmp_path}
     with pytest.raises(InputError, match="only for inference"):
         run(run_expert, **flags, do_train=True, precision="int8")
+
+
+def test_cudnn_attention_is_off_only_while_our_models_run(save_logits, tmp_path, monkeypatch):
+    allowed = []
+
+    def forward(model, batch):
+        allowed.append(torch.backends.cuda.cudnn_sdp_enabled())
+        return model_logits(model, batch)
+
+    monkeypatch.setattr(inference, "model_logits", forward)
+    reader = Reader(save_logits(tmp_path, max_eval_samples=1, max_predict_samples=1))
+    in_the_stage = len(allowed)
+    reader("Who won?", "Mira won.")
+    assert 0 < in_the_stage < len(allowed) and not any(allowed)
+    assert torch.backends.cuda.cudnn_sdp_enabled()

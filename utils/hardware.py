@@ -1,9 +1,10 @@
-"""Defaults that suit the machine: precision, threads and the allocator."""
+"""Defaults that suit the machine: precision, attention kernels, threads and the allocator."""
 
 import ctypes
 import os
 import platform
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, Literal
 
 import psutil
@@ -51,6 +52,17 @@ def choose_precision(flags: Mapping[str, Any], cpu: bool) -> str:
     if precision == "int8" and not (cpu and torch.backends.mkldnn.is_available()):
         raise InputError("int8 needs a CPU and a torch with oneDNN. Pass --use_cpu, or use --precision auto.")
     return precision
+
+
+@contextmanager
+def attention_for_any_length() -> Iterator[None]:
+    """Keep torch from cuDNN's attention, which it prefers on newer GPUs, and which is compiled anew for each length."""
+    earlier = torch.backends.cuda.cudnn_sdp_enabled()
+    torch.backends.cuda.enable_cudnn_sdp(False)
+    try:
+        yield
+    finally:
+        torch.backends.cuda.enable_cudnn_sdp(earlier)
 
 
 def use_every_core() -> None:

@@ -11,7 +11,7 @@ from .batching import CPU_PIECE_TOKENS
 from .command_line import build
 from .errors import InputError
 from .examples import Example, QuestionSet
-from .hardware import choose_precision, on_cpu
+from .hardware import attention_for_any_length, choose_precision, on_cpu
 from .inference import by_question, inference_batches, window_outputs
 from .logits import DatasetLogits
 from .modeling import load_checkpoint
@@ -91,7 +91,7 @@ class LoadedRun:
         size = int(SHARED_DEFAULTS["per_device_eval_batch_size"])
         batches = inference_batches(windows, size, CPU_PIECE_TOKENS if device.type == "cpu" else 0)
         collator, dtype = self.checkpoint.collator(), FLOAT_TYPES.get(self.runtime.precision)
-        with torch.autocast(device.type, dtype, enabled=dtype is not None):
+        with attention_for_any_length(), torch.autocast(device.type, dtype, enabled=dtype is not None):
             outputs = window_outputs(
                 self.checkpoint.model,
                 windows,

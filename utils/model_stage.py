@@ -13,7 +13,7 @@ from accelerate.utils import broadcast_object_list
 from .averaging import average_into
 from .errors import InputError, logger
 from .files import relative_path
-from .hardware import keep_freed_memory, use_every_core
+from .hardware import attention_for_any_length, keep_freed_memory, use_every_core
 from .logits import FILE_NAME, DatasetLogits, read_logits, write_logits
 from .model_card import write_model_card
 from .modeling import Checkpoint, load_checkpoint
@@ -26,6 +26,7 @@ from .window_report import describe_needs
 from .windows import Windower, Windows
 
 
+@attention_for_any_length()
 def run_stage(stage: str, task: Task) -> None:
     arguments, training = task.arguments, task.arguments.training
     _check_best_metric(task)
