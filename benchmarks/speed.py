@@ -31,7 +31,8 @@ BATCH = 16
 def matrix_product_peak(precision: str, device: str) -> float:
     """Operations a second, in the best of several products of an encoder's size."""
     dtype = FLOAT_TYPES.get(precision, torch.float32)
-    left, right = (torch.randn(rows, 768, dtype=dtype, device=device) for rows in (4096, 3072))
+    tokens = 4096 if device == "cpu" else 2**18  # A GPU would finish the smaller in the time it takes to ask.
+    left, right = (torch.randn(rows, 768, dtype=dtype, device=device) for rows in (tokens, 3072))
     seconds = []
     for _ in range(10):
         began = time.perf_counter()
@@ -98,26 +99,24 @@ def main() -> None:
     parser.add_argument("--data", type=Path, default=DATA / "robustqa", help="The course's datasets/ folder.")
     parser.add_argument("--model", default="distilbert/distilbert-base-cased-distilled-squad")
     parser.add_argument("--train_questions", type=int, default=100, help="From each in-domain training set.")
-    parser.add_argument("--test_questions", type=int, default=128, help="From each out-of-domain dev set.")
+    parser.add_argument("--test_questions", type=int, default=128, help="From each dataset of --test_folder.")
+    parser.add_argument("--test_folder", default="oodomain_val", help="In --data. A GPU needs a larger one.")
     parser.add_argument("--jobs", nargs="+", choices=["train", "predict"], default=["train", "predict"])
     flags = parser.parse_args()
-    for folder in ("indomain_train", "oodomain_val"):
+    for folder in ("indomain_train", flags.test_folder):
         if not (flags.data / folder).is_dir():
             parser.error(f"{flags.data / folder} is missing. Give the course's data with --data.")
     cpu = on_cpu(False)
     precision = native_precision(cpu)
     peak = matrix_product_peak(precision, "cpu" if cpu else str(torch.accelerator.current_accelerator()))
-    report = [
-        f"A bare {precision} matrix product reaches {peak / 1e9:,.0f} GFLOPS with {torch.get_num_threads()} threads.\n"
-    ]
+    where = f"with {torch.get_num_threads()} threads" if cpu else "on the GPU"
+    print(f"A bare {precision} matrix product reaches {peak / 1e9:,.0f} GFLOPS {where}.\n", flush=True)
     if "train" in flags.jobs:
-        report.append(
-            run_job("train", flags.model, sample(flags.data / "indomain_train", flags.train_questions), ["auto"], peak)
-        )
+        questions = sample(flags.data / "indomain_train", flags.train_questions)
+        print(run_job("train", flags.model, questions, ["auto"], peak), flush=True)
     if "predict" in flags.jobs:
-        questions = sample(flags.data / "oodomain_val", flags.test_questions)
-        report.append(run_job("predict", flags.model, questions, ["auto", *["int8"] * cpu], peak))
-    print("\n".join(report))
+        questions = sample(flags.data / flags.test_folder, flags.test_questions)
+        print(run_job("predict", flags.model, questions, ["auto", *["int8"] * cpu], peak))
 
 
 if __name__ == "__main__":
