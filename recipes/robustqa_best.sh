@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # From a checkpoint that is tuned on SQuAD to one model for the course's unseen domains, on two CPU cores.
 #   MODEL=deepset/roberta-base-squad2 recipes/robustqa_best.sh DATA OUT
-# DATA is the course's datasets/ folder. oodomain_val is only reported on, in OUT/report. The last step trains on
+# DATA is the course's datasets/ folder. oodomain_val is only reported on, in OUT/report. The last training is on
 # oodomain_train, so OUT/final is few-shot. If the script is stopped, start it again and it goes on.
 # STEPS is the length of the multi-dataset step, and 0 leaves out that step, the experts and their average.
 set -euo pipefail
@@ -13,7 +13,7 @@ MODEL=${MODEL:-distilbert/distilbert-base-cased-distilled-squad}
 DOMAINS=(squad newsqa nat_questions)
 need "${DOMAINS[@]/#/$DATA/indomain_train/}" "$DATA"/{indomain_val,oodomain_train,oodomain_val,oodomain_test}
 
-# Weights, gate and temperature are fitted in domain, so that every row but the last stays zero-shot.
+# Weights, gate and temperature are fitted in domain, so that the rows before the few-shot step stay zero-shot.
 SCORED=(--validation_file "$DATA/indomain_val" --max_eval_samples 50 --test_file "$DATA/oodomain_val" --do_eval --do_predict)
 launch run_expert.py --model_name_or_path "$MODEL" "${SCORED[@]}" --output_dir "$OUT/untouched"
 
@@ -27,7 +27,7 @@ if ((LAYERS > 6)); then STEPS=${STEPS:-0} RATE=2e-5; else STEPS=${STEPS:-240} RA
 TRAINED=(--do_train --per_device_train_batch_size 8 --warmup_steps 0.1 --freeze_layers "$FROZEN" --dropout 0
   --empty_window_rate 0.25 --eval_strategy no --save_steps 100)
 
-START=$MODEL REPORTED=(--experts "$OUT/few_shot")
+START=$MODEL LAST=$OUT/few_shot
 if ((STEPS)); then
   launch run_multidataset.py --model_name_or_path "$MODEL" --train_file "$DATA/indomain_train" "${TRAINED[@]}" \
     "${SCORED[@]}" --learning_rate "$RATE" --max_steps "$STEPS" --output_dir "$OUT/multi"
@@ -46,8 +46,14 @@ launch run_multidataset.py --model_name_or_path "$START" --train_file "$DATA/ood
   --every_occurrence "${TRAINED[@]}" "${SCORED[@]}" --learning_rate "$RATE" --num_train_epochs 2 \
   --output_dir "$OUT/few_shot"
 
+# Without the in-domain steps, that step leaves the model worse in domain than it began. So go half the way back.
+if ((!STEPS)); then
+  LAST=$OUT/halfway REPORTED=(--experts "$OUT/halfway" --compare "$OUT/few_shot")
+  launch run_expert.py --model_name_or_path "$OUT/few_shot" --average_with "$MODEL" "${SCORED[@]}" --output_dir "$LAST"
+fi
+
 evaluate run_ensemble.py "${REPORTED[@]}" --baseline "$OUT/untouched" --output_dir "$OUT/report"
 
 # The mean of a model with itself is a copy, so OUT/final holds both the model and its submission.
-launch run_expert.py --model_name_or_path "$OUT/few_shot" --average_with "$OUT/few_shot" \
+launch run_expert.py --model_name_or_path "$LAST" --average_with "$LAST" \
   --test_file "$DATA/oodomain_test" --do_predict --output_dir "$OUT/final"

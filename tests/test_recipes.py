@@ -117,13 +117,14 @@ def test_best_recipe_ends_with_one_model_and_never_learns_from_the_dev_set(repla
     assert set(rows) == {"few_shot"}
 
 
-def test_best_recipe_gives_a_deep_model_only_the_few_shot_step(replay, course, tiny_model, tmp_path):
+def test_best_recipe_gives_a_deep_model_no_in_domain_steps(replay, course, tiny_model, tmp_path):
     deep = shutil.copytree(tiny_model(), tmp_path / "deep")
     config = AutoConfig.from_pretrained(deep, n_layers=7)
     AutoModelForQuestionAnswering.from_config(config).save_pretrained(deep)
     write_lines(course / "oodomain_train/stories", [flat()])
     replay("robustqa_best.sh", course, out := tmp_path / "out", MODEL=str(deep))
-    assert {path.name for path in out.iterdir()} == {"untouched", "few_shot", "report", "final"}
+    assert {path.name for path in out.iterdir()} == {"untouched", "few_shot", "halfway", "report", "final"}
+    assert (out / "final/model.safetensors").read_bytes() == (out / "halfway/model.safetensors").read_bytes()
     assert (out / "final/predict/submission.csv").read_text() == "Id,Predicted\nq1,Mira\n"
 
 
