@@ -10,12 +10,13 @@ Or many, from JSON Lines of {"question": ..., "context": ...} or of Natural Ques
 
 from collections.abc import Sequence
 
-from utils.answering import AskingArguments, answer_many, answer_one
 from utils.command_line import Parser, build
 from utils.errors import is_main_process, run_script
+from utils.serving.answering import AskingArguments, answer_many, answer_one
 
 
 def main(argv: Sequence[str] | None = None) -> None:
+    """Answer one question, or a file or stream of them."""
     arguments = build(AskingArguments, Parser(__doc__, [AskingArguments]).given_flags(argv))
     if not is_main_process():
         return

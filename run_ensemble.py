@@ -9,27 +9,128 @@ Or only score a file of predictions, as the official SQuAD scripts would:
 
 import json
 from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
-from utils.columns import parse_columns
 from utils.command_line import Parser, build
-from utils.decoding import DecodingArguments
-from utils.ensemble import EnsembleArguments, run_ensemble
+from utils.data.formats import LayoutArguments, read_questions
 from utils.errors import InputError, is_main_process, run_script
-from utils.formats import LayoutArguments, read_questions
-from utils.scoring import score_file
-from utils.sources import resolve_sources
-from utils.summary_stage import ScoreArguments
+from utils.postprocess.calibration import confidences
+from utils.postprocess.combining import FITTED_METHODS, METHODS, Combination, predict_dataset
+from utils.postprocess.decoding import DecodingArguments
+from utils.postprocess.outputs import write_split
+from utils.postprocess.scoring import Answered, null_threshold, score_file, score_split
+from utils.postprocess.weight_fitting import fit_and_cross_validate
+from utils.reporting.ensemble_findings import ENSEMBLE, add_calibration, ensemble_findings
+from utils.reporting.findings import Row, row_names
+from utils.reporting.summary import ScoreArguments, open_summary
+from utils.storage.logits import DatasetLogits
+from utils.storage.saved_runs import SPLITS, check_directories, open_compared, open_saved_runs, read_aligned
+
+SavedLogits = dict[str, list[dict[int, DatasetLogits]]]
+"""By split, then dataset, then the run's index: first the experts, then the runs that are only compared."""
+
+
+@dataclass(frozen=True)
+class EnsembleArguments:
+    """The flags that say what is combined, and how."""
+
+    experts: list[str] = field(default_factory=list, metadata={"help": "Output directories with saved logits."})
+    baseline: str | None = field(default=None, metadata={"help": "One more, which gains are measured from."})
+    output_dir: str = field(default="", metadata={"help": "Where answers, scores, ensemble.json and report.html go."})
+    method: str = field(
+        default="product",
+        metadata={
+            "choices": METHODS,
+            "help": "product is the paper's. weighted and gate are fitted on the validation files.",
+        },
+    )
+    overwrite_output_dir: bool = field(default=False, metadata={"help": "Replace an earlier run in --output_dir."})
+    compare: list[str] = field(default_factory=list, metadata={"help": "More runs for the tables, not combined."})
+    compare_methods: bool = field(default=False, metadata={"help": "Give every --method a row in the tables."})
+
+    def __post_init__(self) -> None:
+        check_directories("--experts", self.experts, self.output_dir, [self.baseline, *self.compare])
+
+
+def evaluate(saved: SavedLogits, members: Sequence[int], method: str, decoding: DecodingArguments) -> Row:
+    """Answer every question with the runs whose indices are `members`, and score the answers."""
+    row = Row(members=members, combination=Combination(method, weights=(1.0,) * len(members)))
+    for split in SPLITS:
+        datasets = [[logits[member] for member in members] for logits in saved[split] if members[0] in logits]
+        if split == "eval" and method in FITTED_METHODS:
+            # 3. Fit the weights. The validation files are answered by fits that did not see them.
+            row.combination, predictions = fit_and_cross_validate(method, datasets, decoding)
+        else:
+            # 4. Combine. The paper's formula is product_of_experts, in utils/postprocess/combining.py.
+            predictions = [predict_dataset(experts, decoding, row.combination) for experts in datasets]
+
+        # 5. Score.
+        row.answered[split] = list(map(Answered, (experts[0].questions for experts in datasets), predictions))
+        row.thresholds[split] = null_threshold(decoding, row.results)
+        row.results |= score_split(row.answered[split], split, row.thresholds[split])
+    return row
+
+
+def run_ensemble(arguments: EnsembleArguments, decoding: DecodingArguments) -> str:
+    """Write the stage's directory, and return its tables."""
+    # 1. Open the finished runs.
+    experts = open_saved_runs(arguments.experts, "questions")
+    others = open_compared([*filter(None, [arguments.baseline]), *arguments.compare], "questions")
+    names = row_names(experts, others, bool(arguments.baseline), taken=[ENSEMBLE, *METHODS])
+
+    # 2. Align their logits: the same questions, in the same order.
+    saved = {
+        split: [read_aligned(experts, split, name, others) for name in experts[0].datasets[split]] for split in SPLITS
+    }
+    if not saved["eval"] and (arguments.method in FITTED_METHODS or arguments.compare_methods):
+        raise InputError(
+            "The methods weighted and gate are fitted on validation files, and the experts have no logits for any. "
+            "Save them with --validation_file and --do_eval."
+        )
+
+    with open_summary("run_ensemble.py", asdict(arguments) | asdict(decoding), experts, others) as summary:
+        if summary.is_finished:
+            return summary.tables()
+
+        # 3 to 5, for each row of the tables. Only the ensemble needs n-best lists.
+        members, best_only = range(len(experts)), replace(decoding, n_best_size=1)
+        alone = [*range(len(experts), len(names)), *members]
+        rows = {names[run]: evaluate(saved, [run], "product", best_only) for run in alone}
+        if arguments.compare_methods:
+            rows |= {name: evaluate(saved, members, name, best_only) for name in METHODS if name != arguments.method}
+        ensemble = rows[ENSEMBLE] = evaluate(saved, members, arguments.method, decoding)
+        without_one = {
+            f"without {names[left_out]}": evaluate(saved, rest, arguments.method, best_only)
+            for left_out in members
+            if (rest := [member for member in members if member != left_out])
+        }
+
+        # 6. Report, and save what Reader needs to answer in the same way.
+        findings = ensemble_findings(rows, without_one, experts + others, names, bool(arguments.baseline))
+        scored = filter(ensemble.labelled, SPLITS)
+        temperature = add_calibration(
+            findings, {split: confidences(ensemble.labelled(split), ensemble.thresholds[split]) for split in scored}
+        )
+        for split in filter(saved.get, SPLITS):
+            results, threshold = ensemble.results_of(split), ensemble.thresholds[split]
+            write_split(summary.directory.path, split, ensemble.answered[split], results, threshold, temperature)
+        tuned = replace(decoding, null_score_diff_threshold=ensemble.thresholds["predict"])
+        findings.definition = asdict(ensemble.combination) | {"temperature": temperature} | asdict(tuned)
+        summary.finish(findings)
+        return summary.tables()
 
 
 def score_only(predictions: str, gold: str, data: LayoutArguments) -> dict[str, float]:
-    source, *others = resolve_sources([gold], parse_columns(data.columns))
+    """The official scorer's figures for a file of predictions."""
+    source, *others = data.resolve([gold])
     if others:
         raise InputError(f"--gold takes one dataset, and {gold} holds {1 + len(others)}.")
     return score_file(Path(predictions), read_questions(source, data.blank_answers)[0])
 
 
 def main(argv: Sequence[str] | None = None) -> None:
+    """Combine experts, or only score a file."""
     flags = Parser(__doc__, [EnsembleArguments, DecodingArguments, ScoreArguments, LayoutArguments]).given_flags(argv)
     if not is_main_process():
         return

@@ -23,42 +23,99 @@ of 24 for 4 epochs at 3e-5:
 """
 
 from collections.abc import Sequence
+from functools import partial
+from importlib import import_module
+from typing import Any
 
-from utils.command_line import Flags, build
-from utils.errors import InputError, run_script, some_of
-from utils.model_stage import run_stage
-from utils.page_scoring import AnswerArguments
-from utils.page_splits import PAGE_ONLY_FLAGS, PageArguments, data_holds_pages
-from utils.page_task import PageTask
-from utils.question_task import QuestionTask
-from utils.splits import DataArguments
-from utils.task import Task
-from utils.training_arguments import AveragingArguments, read_flags, settle, wanted_splits
+from utils.command_line import Flags
+from utils.errors import run_script
+from utils.models.windows import Windower, join_windows
+from utils.pages.scoring import AnswerArguments
+from utils.pages.splits import PageArguments
+from utils.training.arguments import AveragingArguments, is_for_pages, read_flags, resolve_defaults, wanted_splits
+from utils.training.losses import PAGE_LOSSES, QUESTION_LOSSES, choose_loss
+from utils.training.pages import (
+    Rankers,
+    cut_candidates,
+    draw_training_windows,
+    load_pages,
+    save_page_answers,
+    save_score_shards,
+    score_candidates,
+)
+from utils.training.preparing import load_starting_checkpoint, make_collator
+from utils.training.questions import cut_windows, load_questions, mixture_sampler, save_answers, score_questions
+from utils.training.resuming import StopOnSigterm
+from utils.training.stage import open_run
+from utils.training.trainer import QuestionAnsweringTrainer
+from utils.training.window_report import describe_needs
 
 PAPER = {"per_device_train_batch_size": 16, "learning_rate": 3e-6, "max_steps": 2000}
 QUESBELM_PAPER = {"per_device_train_batch_size": 24, "learning_rate": 3e-5, "num_train_epochs": 4.0}
 
 
-def choose_task(given: Flags) -> Task:
-    wanted = wanted_splits(given, trains_unasked=False)
-    if data_holds_pages(build(DataArguments, given), build(PageArguments, given), wanted):
-        if given.get("every_occurrence"):
-            raise InputError("--every_occurrence is for plain questions. Pages have the places of their answers.")
-        return PageTask(settle(given, QUESBELM_PAPER, wanted))
-    for flag in filter(given.get, PAGE_ONLY_FLAGS):
-        raise InputError(f"--{flag} is for Natural Questions pages, and these files hold plain questions.")
-    task = QuestionTask(settle(given, PAPER, wanted))
-    if len(task.names["train"]) > 1:
-        raise InputError(
-            f"An expert trains on one dataset, and --train_file names {some_of(task.names['train'])}. "
-            "Give one of them, or train on all with run_multidataset.py."
-        )
-    return task
-
-
 def main(argv: Sequence[str] | None = None) -> None:
+    """Fine-tune an expert on questions, or a ranker or reader on pages, and save the model and its logits."""
     given = read_flags(__doc__, PAPER, argv, extra=[AveragingArguments, PageArguments, AnswerArguments])
-    run_stage("run_expert.py", choose_task(given))
+    wanted = wanted_splits(given, trains_unasked=False)
+    for_pages = is_for_pages(given, wanted)
+    args = resolve_defaults(given, QUESBELM_PAPER if for_pages else PAPER, wanted)
+    loss = choose_loss(args.run.loss, PAGE_LOSSES if for_pages else QUESTION_LOSSES)
+
+    # 1. Load the data and the model. For pages, the model gets a head for the answer type.
+    rankers = Rankers(args.pages)  # The earlier runs that choose a page's negatives and candidates, if any.
+    splits: dict[str, Any] = load_pages(args, rankers) if for_pages else load_questions(args, one_training_set=True)
+    checkpoint = load_starting_checkpoint(args, for_pages)
+
+    # 2. Cut contexts or candidates into overlapping windows, and fix the order of training.
+    windower = Windower(checkpoint.tokenizer, args.windows)
+    if for_pages:  # Each epoch has the gold candidates, and as many negatives.
+        windows = cut_candidates(splits, rankers, windower, args)
+        windows["train"], sampler = draw_training_windows(splits["train"], rankers, windower, args)
+    else:
+        windows = cut_windows(splits, windower, args)
+        sampler = mixture_sampler(windows["train"], args)
+    if args.run.dry_run:
+        print(describe_needs(windows, sampler, args.training, checkpoint.model))
+        return
+
+    with open_run("run_expert.py", args, splits, checkpoint, rankers.fingerprints) as run:
+        if run.is_finished:
+            return
+
+        # 3. Train, or go on from where an earlier attempt stopped.
+        trainer = QuestionAnsweringTrainer(
+            model=checkpoint.model,
+            processing_class=checkpoint.tokenizer,
+            args=args.training,
+            data_collator=make_collator(checkpoint, args),
+            train_dataset=join_windows(windows["train"]),
+            sampler=sampler,
+            loss=loss,
+            eval_dataset=windows["eval"] or None,
+            validate=partial(score_candidates if for_pages else score_questions, arguments=args),
+            max_piece_tokens=args.run.max_piece_tokens or 0,
+            cheap_dropout=args.run.cheap_dropout,
+        )
+        with StopOnSigterm(trainer).listening():
+            if run.needs_training:
+                trainer.train(resume_from_checkpoint=run.progress.last_checkpoint)
+            run.save_model(trainer)
+
+        # 4. Predict, and save the logits that run_ensemble.py combines or run_quesbelm.py stacks.
+        if args.run.precision == "int8":
+            checkpoint.to_int8()
+        save = save_page_answers if for_pages else save_answers
+        for split in args.scored_splits:
+            save(run, split, [run.save_logits(trainer, split, dataset) for dataset in windows[split]])
+        if for_pages:
+            run.facts = {"kind": "pages", "score_files": save_score_shards(run, trainer, splits, rankers, windower)}
+        run.finish(trainer)
+
+
+def choose_task(given: Flags) -> Any:
+    """Only for programs that call `utils.model_stage.run_stage`, which this script does not."""
+    return import_module("utils.task").choose_task(given)
 
 
 if __name__ == "__main__":

@@ -8,14 +8,21 @@
 """
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 from utils.command_line import Flags
 from utils.errors import InputError, run_script
-from utils.model_stage import run_stage
-from utils.question_task import QuestionTask
-from utils.sampling import SamplingArguments
-from utils.training_arguments import read_flags, settle, splits_with_data, wanted_splits
+from utils.models.windows import Windower, join_windows
+from utils.training.arguments import read_flags, resolve_defaults, splits_with_data, wanted_splits
+from utils.training.losses import QUESTION_LOSSES, choose_loss
+from utils.training.preparing import load_starting_checkpoint, make_collator
+from utils.training.questions import cut_windows, load_questions, mixture_sampler, save_answers, score_questions
+from utils.training.resuming import StopOnSigterm
+from utils.training.sampling import SamplingArguments
+from utils.training.stage import open_run
+from utils.training.trainer import QuestionAnsweringTrainer
+from utils.training.window_report import describe_needs
 
 PAPER = {
     "model_name_or_path": "distilbert/distilbert-base-uncased",
@@ -37,6 +44,7 @@ NO_DATA = """No data was given, and the course's {folder} is not here. Choose on
 
 
 def course_data() -> Flags:
+    """The data flags of the paper's run, on the course's folders."""
     for folder in COURSE_FOLDERS.values():
         if not Path(folder).is_dir():
             raise InputError(NO_DATA.format(folder=folder))
@@ -44,11 +52,53 @@ def course_data() -> Flags:
 
 
 def main(argv: Sequence[str] | None = None) -> None:
+    """Train on all the datasets, and save the model and its logits."""
     given = read_flags(__doc__, PAPER, argv, extra=[SamplingArguments])
     if not splits_with_data(given):
         given |= course_data()
-    arguments = settle(given, PAPER, wanted_splits(given, trains_unasked=True))
-    run_stage("run_multidataset.py", QuestionTask(arguments))
+    args = resolve_defaults(given, PAPER, wanted_splits(given, trains_unasked=True))
+    loss = choose_loss(args.run.loss, QUESTION_LOSSES)
+
+    # 1. Load the data and the model.
+    splits = load_questions(args)
+    checkpoint = load_starting_checkpoint(args)
+
+    # 2. Cut each context into overlapping windows.
+    windows = cut_windows(splits, Windower(checkpoint.tokenizer, args.windows), args)
+    sampler = mixture_sampler(windows["train"], args)  # Each dataset gets its share of every batch.
+    if args.run.dry_run:
+        print(describe_needs(windows, sampler, args.training, checkpoint.model))
+        return
+
+    with open_run("run_multidataset.py", args, splits, checkpoint) as run:
+        if run.is_finished:
+            return
+
+        # 3. Train, or go on from where an earlier attempt stopped.
+        trainer = QuestionAnsweringTrainer(
+            model=checkpoint.model,
+            processing_class=checkpoint.tokenizer,
+            args=args.training,
+            data_collator=make_collator(checkpoint, args),
+            train_dataset=join_windows(windows["train"]),
+            sampler=sampler,
+            loss=loss,
+            eval_dataset=windows["eval"] or None,
+            validate=partial(score_questions, arguments=args),
+            max_piece_tokens=args.run.max_piece_tokens or 0,
+            cheap_dropout=args.run.cheap_dropout,
+        )
+        with StopOnSigterm(trainer).listening():
+            if run.needs_training:
+                trainer.train(resume_from_checkpoint=run.progress.last_checkpoint)
+            run.save_model(trainer)
+
+        # 4. Predict, and save the logits that run_ensemble.py combines.
+        if args.run.precision == "int8":
+            checkpoint.to_int8()
+        for split in args.scored_splits:
+            save_answers(run, split, [run.save_logits(trainer, split, dataset) for dataset in windows[split]])
+        run.finish(trainer)
 
 
 if __name__ == "__main__":

@@ -15,11 +15,11 @@ from pathlib import Path
 
 import numpy as np
 
+from utils.data.formats import read_questions
+from utils.data.sources import Source
 from utils.files import write_json
-from utils.formats import read_questions
-from utils.logits import FILE_NAME, read_logits, write_logits
-from utils.sources import Source
-from utils.tables import markdown_table
+from utils.reporting.tables import markdown_table
+from utils.storage.logits import LOGITS_FILE, read_logits, write_logits
 
 from .processes import growth, measure
 
@@ -27,7 +27,7 @@ NOISE = 0.3
 
 
 def make_expert(original: Path, folder: Path, count: int, seed: int) -> Path:
-    saved, random = read_logits(original / "predict/questions" / FILE_NAME), np.random.default_rng(seed)
+    saved, random = read_logits(original / "predict/questions" / LOGITS_FILE), np.random.default_rng(seed)
     examples, rows = [], []
     for number, (example, row) in zip(
         range(count), itertools.cycle(zip(saved.questions.examples, saved.rows, strict=True))
@@ -38,7 +38,7 @@ def make_expert(original: Path, folder: Path, count: int, seed: int) -> Path:
     noisy = replace(
         saved, questions=replace(saved.questions, examples=examples), rows=rows, weights_fingerprint=str(seed)
     )
-    write_logits(folder / "predict/questions" / FILE_NAME, noisy)
+    write_logits(folder / "predict/questions" / LOGITS_FILE, noisy)
     write_json(
         folder / "run.json", json.loads((original / "run.json").read_text()) | {"weights_fingerprint": str(seed)}
     )

@@ -16,9 +16,9 @@ import openpyxl
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from utils.formats import read_questions
-from utils.sources import Source
-from utils.tables import markdown_table
+from utils.data.formats import read_questions
+from utils.data.sources import Source
+from utils.reporting.tables import markdown_table
 
 from .processes import Cost, growth, measure
 

@@ -15,11 +15,11 @@ from pathlib import Path
 
 import numpy as np
 
-from utils.page_cache import open_pages
-from utils.page_draws import TrainingDraw
-from utils.records import read_records
-from utils.sources import Source
-from utils.tables import markdown_table
+from utils.data.records import read_records
+from utils.data.sources import Source
+from utils.pages.cache import open_pages
+from utils.pages.draws import TrainingDraw
+from utils.reporting.tables import markdown_table
 
 from .processes import Cost, growth, measure
 

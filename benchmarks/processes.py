@@ -10,7 +10,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from utils.examples import Example
+from utils.data.examples import Example
 
 ROOT = Path(__file__).resolve().parent.parent
 DATA = Path(os.environ.get("QA_EXPERTS_DATA", ROOT / "../shared/data"))

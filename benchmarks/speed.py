@@ -13,15 +13,14 @@ from pathlib import Path
 
 import torch
 
-from utils.examples import QuestionSet, draw_questions
-from utils.formats import read_questions
-from utils.hardware import native_precision, on_cpu
-from utils.loaded_runs import FLOAT_TYPES
-from utils.modeling import load_checkpoint
-from utils.sources import resolve_sources
-from utils.tables import markdown_table
-from utils.training_arguments import ModelArguments
-from utils.windows import WindowArguments, Windower, windows_in_memory
+from utils.data.examples import QuestionSet, draw_questions
+from utils.data.formats import read_questions
+from utils.data.sources import resolve_sources
+from utils.models.checkpoints import ModelArguments, load_checkpoint
+from utils.models.hardware import native_precision, on_cpu
+from utils.models.windows import WindowArguments, Windower, windows_in_memory
+from utils.reporting.tables import markdown_table
+from utils.serving.loaded_runs import FLOAT_TYPES
 
 from .processes import DATA, Cost, measure, write_questions
 

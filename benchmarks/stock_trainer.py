@@ -20,11 +20,11 @@ from transformers import (
     TrainingArguments,
 )
 
-from utils.examples import QuestionSet
-from utils.formats import read_questions
-from utils.hardware import native_precision, on_cpu
-from utils.sources import Source
-from utils.squad_metrics import squad_v1
+from utils.data.examples import QuestionSet
+from utils.data.formats import read_questions
+from utils.data.sources import Source
+from utils.models.hardware import native_precision, on_cpu
+from utils.postprocess.metrics import squad_v1
 
 LENGTH, OVERLAP, LONGEST_ANSWER, TOP_LOGITS = 384, 128, 30, 20
 

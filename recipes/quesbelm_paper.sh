@@ -18,7 +18,7 @@ declare -A MODELS=(
   [albert]=albert/albert-xxlarge-v2
 )
 declare -A LENGTHS=([bert_base]=384 [bert_large]=384 [albert]=512)
-# The batch sizes are for one process. Pieces keep a large model's step in memory without changing its gradient.
+# The batch sizes are for one process. Micro-batches keep a large model's step in memory without changing its gradient.
 SHARED=(--do_train --num_train_epochs 4 --learning_rate 3e-5 --doc_stride 128 --max_query_length 64
   --max_piece_tokens 4096)
 SCORED=(--validation_file "$TUNE" --test_file "${TEST[@]}" --do_eval --do_predict)

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from utils.candidates import MARKUP
-from utils.logits import QuestionLogits
+from utils.pages.candidates import MARKUP
+from utils.storage.logits import QuestionLogits
 
 ROOT = Path(__file__).resolve().parent.parent
 SAMPLE = ROOT / "recipes/sample"

@@ -9,8 +9,8 @@ from safetensors.torch import load_file
 import run_expert
 import run_multidataset
 import run_quesbelm
-from utils.logits import read_logits
-from utils.reader import Reader
+from utils.serving.reader import Reader
+from utils.storage.logits import read_logits
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 

@@ -69,6 +69,11 @@ def test_the_installed_command_runs_every_stage(clone, tiny_model, tmp_path, sou
     answers = {row["id"]: row["answer"] for row in map(json.loads, printed.splitlines())}
     assert answers == load(tmp_path / "ensemble/predict/stories/predictions.json")
     assert call("qa-experts", "quesbelm", "--help").startswith("usage: qa-experts quesbelm")
+    old_paths = """import sys, qa_experts.decoding
+from qa_experts.ensemble import EnsembleArguments, run_ensemble
+print(run_ensemble(EnsembleArguments(["expert"], output_dir="one"), qa_experts.decoding.DecodingArguments()))
+assert "utils" not in sys.modules"""
+    assert "| ensemble" in call("python", "-c", old_paths)
 
 
 def test_the_readmes_commands_and_example(clone, tiny_model, tmp_path):

@@ -11,12 +11,12 @@ from helpers import ENCODERS, flat
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from utils import decoding
+from utils.data.examples import Example
+from utils.data.formats import read_questions
+from utils.data.sources import Source
 from utils.errors import InputError
-from utils.examples import Example
-from utils.formats import read_questions
-from utils.sources import Source
-from utils.windows import WindowArguments, Windower
+from utils.models.windows import WindowArguments, Windower
+from utils.postprocess import decoding
 
 quick = functools.partial(settings, derandomize=True, database=None, deadline=None)
 CHARACTERS = st.characters(codec="utf-8", exclude_characters="\r") | st.sampled_from(

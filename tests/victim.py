@@ -11,9 +11,9 @@ import pyarrow.parquet
 import torch
 
 import run_multidataset
-from utils import model_stage, resuming
 from utils.errors import run_script
-from utils.trainer import QuestionAnsweringTrainer
+from utils.training import resuming, stage
+from utils.training.trainer import QuestionAnsweringTrainer
 
 # The signal comes just after the function has returned.
 POINTS = {
@@ -24,7 +24,7 @@ POINTS = {
     "validation": (QuestionAnsweringTrainer, "compute_logits"),
     "final weights": (resuming, "save_weights"),
     "logits": (pyarrow.parquet.ParquetWriter, "write_table"),
-    "card": (model_stage, "write_model_card"),
+    "card": (stage, "write_model_card"),
 }
 
 

@@ -2,21 +2,18 @@
 
 from typing import TYPE_CHECKING, Any
 
+from . import compat  # noqa: F401  (Makes the import paths of earlier releases work.)
+from .errors import InputError
+
 if TYPE_CHECKING:
-    from .errors import InputError
-    from .reader import Reader
+    from .serving.reader import Reader
 
 __all__ = ["InputError", "Reader"]
 
 
 def __getattr__(name: str) -> Any:
-    # Only on demand, since Reader imports torch.
-    if name == "Reader":
-        from .reader import Reader
+    if name != "Reader":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from .serving.reader import Reader  # Only on demand, since it imports torch.
 
-        return Reader
-    if name == "InputError":
-        from .errors import InputError
-
-        return InputError
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return Reader

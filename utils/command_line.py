@@ -1,4 +1,8 @@
-"""Parse flags, or a JSON or YAML file of them, into dataclasses."""
+"""Parse flags, or a JSON or YAML file of them, into dataclasses.
+
+Every script takes its flags as `HfArgumentParser` does. The training scripts use that class itself. The others start
+in a fraction of the time without importing transformers, so `Parser` adds their flags in the same way.
+"""
 
 import argparse
 import difflib
@@ -15,6 +19,7 @@ from .errors import InputError, first_line
 
 Arguments = TypeVar("Arguments")
 Flags = dict[str, Any]
+KEEP_FREED_MEMORY_HELP = "On a CPU with glibc, keep freed memory for the next batch. That is faster, and needs more."
 
 RETIRED_FLAGS = {
     "evaluation_strategy": "It is now --eval_strategy.",
@@ -25,10 +30,18 @@ RETIRED_FLAGS = {
     "per_gpu_eval_batch_size": "It is now --per_device_eval_batch_size.",
     "predict_file": "It is now --validation_file or --test_file.",
 }
+TRUTH_WORDS = dict.fromkeys(["yes", "true", "t", "y", "1"], True) | dict.fromkeys(["no", "false", "f", "n", "0"], False)
+
+
+def true_or_false(word: str) -> bool:
+    """The value of a switch that is written out, as in `--overwrite_output_dir false`."""
+    if word.lower() not in TRUTH_WORDS:
+        raise argparse.ArgumentTypeError(f"{word!r} is neither true nor false")
+    return TRUTH_WORDS[word.lower()]
 
 
 class Parser(argparse.ArgumentParser):
-    """Gives an error in one line, without the usage text of two hundred flags."""
+    """A flag for each field of the dataclasses in `groups`. An error is one line, without the usage text."""
 
     def __init__(self, description: str | None, groups: Sequence[type] = (), **kwargs: Any) -> None:
         super().__init__(
@@ -42,28 +55,31 @@ class Parser(argparse.ArgumentParser):
             self._add_fields(group)
 
     def error(self, message: str) -> NoReturn:
+        """Raise the message, where argparse would print it and exit."""
         raise InputError(f"{message}. See --help.")
 
     def add_argument(self, *names: Any, **options: Any) -> argparse.Action:
-        if options.get("nargs") == "+":  # A list flag that is given twice keeps all its values.
+        """Add a flag. One that takes a list keeps all its values if it is given twice."""
+        if options.get("nargs") == "+":
             options["action"] = "extend"
         return super().add_argument(*names, **options)
 
     def _add_fields(self, dataclass: type) -> None:
-        """One flag a field, as `HfArgumentParser` would add them, but without importing transformers."""
         for field in fields(dataclass):
-            kind: Any = field.type
-            if type(None) in get_args(kind):
-                kind = get_args(kind)[0]
+            kind: Any = get_args(field.type)[0] if type(None) in get_args(field.type) else field.type
             options: Flags = {"type": kind}
             if kind is bool:
-                options = {"action": "store_true"}
+                options = {"type": true_or_false, "nargs": "?", "const": True}
             elif get_origin(kind) is Literal:
                 options = {"choices": get_args(kind)}
             elif get_origin(kind) is list:
                 options = {"type": get_args(kind)[0], "nargs": "+"}
+            spellings = dict.fromkeys([f"--{field.name}", f"--{field.name.replace('_', '-')}"])
             default = None if field.default is MISSING else field.default
-            self.add_argument(f"--{field.name}", default=default, **options, **field.metadata)
+            self.add_argument(*spellings, default=default, **options, **field.metadata)
+            if field.default is True:
+                negated = [f"--no_{field.name}", f"--no-{field.name.replace('_', '-')}"]
+                self.add_argument(*negated, action="store_false", dest=field.name, default=False, **field.metadata)
 
     def given_flags(self, argv: Sequence[str] | None = None) -> Flags:
         """Only the flags that the user gave, so that defaults may depend on them. Flags override the file's."""
@@ -111,13 +127,15 @@ class Parser(argparse.ArgumentParser):
 
 
 class HelpFormatter(argparse.RawDescriptionHelpFormatter):
+    """Shows a flag's default in --help, unless it is off or empty."""
+
     def _get_help_string(self, action: argparse.Action) -> str:
         shown = action.default is not False and action.default not in (None, "", [], argparse.SUPPRESS)
         return f"{action.help} (default: %(default)s)" if shown else action.help or ""
 
 
 def build(dataclass: type[Arguments], flags: Mapping[str, Any]) -> Arguments:
-    """An instance from those of the flags that are its fields."""
+    """Make a dataclass from those of the flags that are its fields."""
     names = {field.name for field in fields(dataclass) if field.init}  # type: ignore[arg-type]
     try:
         return dataclass(**{name: value for name, value in flags.items() if name in names})

@@ -3,6 +3,7 @@
 import errno
 import io
 import logging
+import math
 import os
 import sys
 from collections.abc import Callable, Sequence
@@ -25,11 +26,21 @@ def first_line(error: BaseException) -> str:
 
 
 def some_of(names: Sequence[str], limit: int = 5) -> str:
+    """The first `limit` names, and how many more there are, for a message."""
     shown = ", ".join(names[:limit])
     return shown if len(names) <= limit else f"{shown} and {len(names) - limit:,} more"
 
 
+def check_range(flags: object, *names: str, least: float, most: float = math.inf) -> None:
+    """Refuse a flag, given as an attribute of `flags`, whose number is out of range. One that is None passes."""
+    for name in names:
+        if (value := getattr(flags, name)) is not None and not least <= value <= most:
+            allowed = f"at least {least}" if most == math.inf else f"from {least} to {most}"
+            raise InputError(f"--{name} must be {allowed}, not {value}.")
+
+
 def is_out_of_room(error: BaseException | None) -> bool:
+    """Whether the error, or one that led to it, says that the disk is full."""
     return error is not None and (any(words in str(error) for words in NO_ROOM) or is_out_of_room(error.__context__))
 
 

@@ -1,10 +1,11 @@
 """Write files whole or not at all, and keep versioned tables in Parquet."""
 
+import csv
 import hashlib
 import itertools
 import json
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -33,22 +34,24 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def flush_to_disk(path: Path) -> None:
-    """Otherwise a machine that loses power may keep a file's name and not its content."""
+    """Wait until a file is on the disk. A machine that loses power may otherwise keep its name only."""
     with path.open("rb+") as file:
         os.fsync(file.fileno())
 
 
 def write_text(path: Path, text: str) -> None:
+    """Write UTF-8 text, whole or not at all."""
     with replacing(path) as scratch:
         scratch.write_text(text, encoding="utf-8")
 
 
 def write_json(path: Path, value: object, indent: int | None = 2) -> None:
+    """Write a value as JSON, whole or not at all."""
     write_text(path, json.dumps(value, indent=indent, ensure_ascii=False) + "\n")
 
 
 def write_json_items(path: Path, items: Iterable[tuple[str, object]]) -> None:
-    """One JSON object with a line for each item, never all in memory."""
+    """Write one JSON object with a line for each item, without holding all of them in memory."""
     encode = json.JSONEncoder(ensure_ascii=False).encode
     with replacing(path) as scratch, scratch.open("w", encoding="utf-8") as file:
         file.write("{")
@@ -58,21 +61,31 @@ def write_json_items(path: Path, items: Iterable[tuple[str, object]]) -> None:
 
 
 def relative_path(path: Path, start: Path) -> str:
-    """How stored files name other runs, so that a folder of runs can be moved."""
+    """The way from `start` to `path`. Stored files name other runs so, and a folder of runs can be moved."""
     return Path(os.path.relpath(path.resolve(), start.resolve())).as_posix()
 
 
 def file_hash(path: Path) -> str:
+    """The SHA-256 of a file's bytes."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def cache_folder(cache_dir: str | None, kind: str) -> Path:
+    """The folder of one kind of cache, under `cache_dir` or else in the cache of `datasets`."""
     import datasets  # Takes a second, which the evaluation-only scripts need not pay.
 
     folder = Path(cache_dir or datasets.config.HF_DATASETS_CACHE).expanduser() / f"qa_experts_{kind}"
     folder.mkdir(parents=True, exist_ok=True)
     return folder
+
+
+def check_format_version(path: Path, found: int, newest: int) -> None:
+    """Refuse a stored file from a later release."""
+    if found > newest:
+        raise InputError(
+            f"{path} has format version {found}, and this release reads up to {newest}. Upgrade qa-experts."
+        )
 
 
 @dataclass(frozen=True)
@@ -84,6 +97,7 @@ class ParquetFormat:
     schema: pa.Schema
 
     def write(self, path: Path, rows: Iterable[Mapping[str, Any]], metadata: Mapping[str, Any]) -> None:
+        """Write the rows, with the format's version and `metadata` in the schema."""
         schema = self.schema.with_metadata({METADATA_KEY: json.dumps({"format_version": self.version, **metadata})})
         rows = iter(rows)
         with (
@@ -102,13 +116,15 @@ class ParquetFormat:
                 if stored is None:
                     raise InputError(f"{path} is not a file of {self.content}.")
                 metadata = json.loads(stored)
-                if metadata["format_version"] > self.version:
-                    raise InputError(
-                        f"{path} has format version {metadata['format_version']}, and this release reads up to "
-                        f"{self.version}. Upgrade qa-experts."
-                    )
+                check_format_version(path, metadata["format_version"], self.version)
                 yield metadata, file.iter_batches(ROWS_A_GROUP, use_threads=False)
         except (OSError, pa.ArrowException) as error:
             raise InputError(
                 f"{path} cannot be read ({first_line(error)}). Run the stage that wrote it again."
             ) from None
+
+
+def write_csv(path: Path, rows: Iterable[Sequence[str]], encoding: str = "utf-8") -> None:
+    """Write rows as CSV, whole or not at all."""
+    with replacing(path) as scratch, scratch.open("w", encoding=encoding, newline="") as file:
+        csv.writer(file).writerows(rows)

@@ -1,0 +1,123 @@
+"""The tables and report.html of both evaluation-only scripts. The page is opened in Chromium."""
+
+import csv
+import os
+import shutil
+
+import pytest
+from helpers import SAMPLE, flat, load, run, write_lines
+from playwright.sync_api import sync_playwright
+
+import run_ensemble
+import run_quesbelm
+from utils.errors import InputError
+from utils.reporting.disagreements import marked_segments
+
+HOSTILE = "</script><img src=x onerror=\"document.title='run'\"> {{7*7}}"
+
+
+@pytest.fixture(scope="module")
+def browser():
+    path = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+    if not path:
+        pytest.fail("No Chromium on PATH.") if os.environ.get("CI") else pytest.skip("No Chromium on PATH.")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path)
+
+
+@pytest.fixture
+def open_report(browser):
+    problems = []
+
+    def open_page(folder):
+        page = browser.new_page(offline=True)
+        page.on("pageerror", problems.append)
+        page.on("console", problems.append)
+        page.on("request", lambda request: request.url.startswith(("file:", "data:")) or problems.append(request))
+        page.goto((folder / "report.html").as_uri())
+        assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
+        return page
+
+    yield open_page
+    assert not problems
+
+
+def spreadsheet(folder):
+    with (folder / "results.csv").open(encoding="utf-8-sig", newline="") as file:
+        return {(row["split"], row["measure"], row["dataset"], row["model"]): row for row in csv.DictReader(file)}
+
+
+def test_every_row_is_what_a_run_of_its_own_gives(runs):
+    experts = [runs / name for name in "abc"]
+    run(run_ensemble, experts=experts, baseline=runs / "b", compare_methods=True, output_dir=runs / "all")
+    run(run_ensemble, experts=experts[1:], output_dir=runs / "without a")
+    for method in ("mixture", "weighted", "gate"):
+        run(run_ensemble, experts=experts, method=method, output_dir=runs / method)
+    rows, baseline = spreadsheet(runs / "all"), load(runs / "b/predict_results.json")["predict_f1"]
+    for model in ("a", "mixture", "weighted", "gate", "without a"):
+        own = load(runs / model / "predict_results.json")["predict_f1"]
+        assert float(rows["predict", "F1", "stories", model]["score"]) == pytest.approx(own, abs=0.006)
+        pooled = load(runs / model / "eval_results.json")["eval_exact_match"]
+        assert float(rows["eval", "EM", "pooled", model]["score"]) == pytest.approx(pooled, abs=0.006)
+    gate = rows["predict", "F1", "stories", "gate"]
+    assert float(gate["gain"]) == pytest.approx(float(gate["score"]) - baseline, abs=0.011)
+    assert "Cross-validated by context: weighted, gate." in (runs / "all/results.md").read_text(encoding="utf-8")
+    assert len(load(runs / "gate/ensemble.json")["gate"]) == 3
+
+
+def test_nothing_is_fitted_on_the_test_files(runs, save_logits):
+    for name, family in {"d": "distilbert", "e": "bert"}.items():
+        save_logits(runs / name, family, test_file=SAMPLE / "train")
+        save_logits(runs / f"only_{name}", family, do_predict=True)
+    for out, names in {"one": "ab", "other": "de"}.items():
+        run(run_ensemble, experts=[runs / name for name in names], method="gate", output_dir=runs / out)
+    one, other = (load(runs / out / "ensemble.json") for out in ("one", "other"))
+    assert one | {"members": 0} == other | {"members": 0} and one["temperature"] != 1
+    with pytest.raises(InputError, match="fitted on validation files"):
+        run(run_ensemble, experts=[runs / "only_d", runs / "only_e"], method="gate", output_dir=runs / "out")
+
+
+def test_users_text_stays_text_and_the_list_can_be_filtered(save_logits, tmp_path, open_report, monkeypatch):
+    monkeypatch.setattr("utils.reporting.findings.MOST_CASES", 60)
+    records = [flat(f"q{n}", f"{n} {HOSTILE}", f"🙂 {'so ' * n}Mira won {HOSTILE}") for n in range(50)]
+    name = "=1+$a^$ <b>東京"
+    files = {"validation_file": write_lines(tmp_path / "plain", records[:9]), "test_file": f"{tmp_path}/data"}
+    write_lines(tmp_path / "data" / name, records)
+    experts = [save_logits(tmp_path / f"@{family}", family, **files) for family in ("bert", "roberta")]
+    run(run_ensemble, experts=experts, output_dir=tmp_path / "out")
+    assert ("predict", "F1", f"'{name}", "'@bert") in spreadsheet(tmp_path / "out")
+
+    page = open_report(tmp_path / "out")
+    assert page.title() == "out: report" and page.locator("th", has_text=name).count() >= 3
+    assert "An evenly spaced" in page.inner_text("body") and page.locator("article").count() == 25
+    page.select_option("#dataset", f"test: {name}")
+    page.click("#more")
+    assert page.inner_text("#count") == "Showing 30 of 30."
+    card = page.locator("article").last
+    number = int(card.locator("h3").inner_text().split()[0])
+    assert card.locator(".context").inner_text() == records[number]["context"]
+    assert "".join(card.locator("mark.gold").all_inner_texts()) == "Mira"
+    answer = load(tmp_path / "out/predict" / name / "predictions.json")[f"q{number}"]
+    assert "".join(card.locator("mark.final").all_text_contents()) == answer
+    page.fill("#search", f"q{number}")
+    assert page.locator("article").count() == 1
+
+
+def test_the_stacks_report(trained, tmp_path, open_report):
+    readers = [trained / "bert", trained / "roberta"]
+    flags = {"baseline": trained / "roberta", "long_threshold": 0, "short_threshold": 0.5}
+    run(run_quesbelm, readers=readers, **flags, output_dir=tmp_path)
+    rows, results = spreadsheet(tmp_path), load(tmp_path / "predict_results.json")
+    assert results["predict_long_f1"] == pytest.approx(800 / 9)  # Four right, and one answer where there is none.
+    row = rows["predict", "long F1", "pages", "stack"]
+    assert (row["score"], row["gain"], row["gain_low"], row["gain_high"]) == ("88.89", "0.00", "0.00", "0.00")
+    assert float(row["low"]) < 88 < float(row["high"]) and "(baseline)" in row["reference"]
+    page = open_report(tmp_path)
+    assert page.locator("figcaption", has_text="precision and recall").count() == 2
+    assert page.locator("th", has_text="without bert").count() == 4
+
+
+def test_a_long_context_is_shortened_between_words():
+    [(shown, _)] = marked_segments("context " * 500, [])
+    assert set(shown.split()) == {"context", "[…]"} and len(shown) < 610
+    assert marked_segments("字" * 4000, []) == [(f"{'字' * 300} […] {'字' * 300}", "")]

@@ -1,0 +1,220 @@
+"""`Reader` and run_answer.py give the answers of the other scripts."""
+
+import io
+import json
+import shutil
+import sys
+
+import pytest
+from helpers import OTHER, PAGES, ROOT, SAMPLE, SMALL, flat, load, page, run, write_lines
+
+import run_answer
+import run_ensemble
+import run_expert
+import run_quesbelm
+from utils import InputError, Reader
+from utils.data.formats import read_questions
+from utils.data.records import read_records
+from utils.data.sources import resolve_sources
+from utils.models import tokenizing
+from utils.postprocess import decoding
+
+CONTEXT = "After the rain, Mira won the race in Oslo."
+
+
+def reader_of(path):
+    return Reader(path, precision="fp32")
+
+
+def ask_all(reader, source, **options):
+    examples = read_questions(resolve_sources([str(source)])[0])[0].examples
+    answers = reader(question=[e.question for e in examples], context=[e.context for e in examples], **options)
+    return {example.id: answer for example, answer in zip(examples, answers, strict=True)}
+
+
+@pytest.fixture(scope="module")
+def reader(tiny_model):
+    return reader_of(tiny_model())
+
+
+@pytest.fixture(scope="module")
+def stack(trained, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("stack")
+    run(
+        run_quesbelm,
+        readers=[trained / "bert", trained / "roberta"],
+        long_threshold=0.5,
+        short_threshold=0.5,
+        output_dir=folder,
+    )
+    return folder
+
+
+@pytest.mark.parametrize("method", ["product", "mixture", "weighted", "gate"])
+def test_answers_and_scores_are_those_of_the_ensemble(runs, method):
+    run(run_ensemble, experts=[runs / name for name in "abc"], method=method, output_dir=runs / "out")
+    saved = load(runs / "out/predict/stories/nbest_predictions.json")
+    for key, found in ask_all(reader_of(runs / "out"), SAMPLE / "unseen", top_k=2).items():
+        assert [(a["answer"], a["start"], a["end"]) for a in found] == [
+            (b["text"], b["start"], b["end"]) for b in saved[key][:2]
+        ]
+        assert found[0]["score"] == pytest.approx(saved[key][0]["probability"], abs=1e-5)
+
+
+def test_real_questions_get_the_ensembles_answers(real_data, save_logits, tmp_path):
+    data = real_data / "robustqa/oodomain_val"
+    flags = {"test_file": data, "max_seq_length": 384, "doc_stride": 128}
+    experts = [save_logits(tmp_path / family, family, **flags) for family in ("bert", "roberta")]
+    run(run_ensemble, experts=experts, output_dir=tmp_path / "out")
+    reader = reader_of(tmp_path / "out")
+    for file in data.iterdir():
+        found = {key: answer["answer"] for key, answer in ask_all(reader, file).items()}
+        assert found == load(tmp_path / "out/predict" / file.name / "predictions.json")
+
+
+def test_it_abstains_at_the_tuned_threshold_only_when_asked(save_logits, tmp_path):
+    records = [flat(str(i), context=word, answer=None if i % 3 == 0 else word) for i, word in enumerate("bcdefghijklm")]
+    data = write_lines(tmp_path / "v2", records)
+    reader = reader_of(save_logits(tmp_path / "run", validation_file=data, test_file=data))
+    found = {key: each["answer"] for key, each in ask_all(reader, data, handle_impossible_answer=True).items()}
+    assert found == load(tmp_path / "run/predict/v2/predictions.json")
+    assert all(each["answer"] for each in ask_all(reader, data).values())
+
+
+def test_it_is_called_as_the_pipeline_was(reader):
+    one = reader(question="Who won?", context=CONTEXT)
+    assert list(one) == ["answer", "score", "start", "end"] and one["answer"] == CONTEXT[one["start"] : one["end"]]
+    assert json.loads(json.dumps(one)) == one == reader("Who won?", CONTEXT)
+    assert one == reader({"question": "Who won?", "context": CONTEXT})
+    assert reader(["Who won?"], CONTEXT) == reader([{"question": "Who won?", "context": CONTEXT}]) == [one]
+    many = reader("Who won?", CONTEXT, top_k=30)
+    assert (
+        len(many) == 30
+        and many[0] == pytest.approx(one)
+        and sum(each["score"] for each in many[:20]) == pytest.approx(1)
+    )
+    assert all(" " not in each["answer"] for each in reader("Who?", CONTEXT, top_k=5, max_answer_len=1))
+    assert reader("Who?", "")["answer"] == "" and reader([], []) == []
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        ({"question": "Who?"}, "a question and a context"),
+        ({"question": ["a", "b"], "context": ["c"]}, "2 questions and 1 contexts"),
+        ({"question": " ", "context": "c"}, "is blank"),
+        ({"question": ["a", 3.5], "context": "c"}, "item 1: `question` must be text"),
+        ({"question": "a", "context": "c", "top_k": 0}, "at least 1"),
+        ({"question": "a", "context": "c", "max_seq_len": 9000}, "at most 512"),
+        ({"question": PAGES[0]}, "needs a QuesBELM"),
+    ],
+)
+def test_wrong_calls(reader, call, message):
+    with pytest.raises(InputError, match=message):
+        reader(**call)
+
+
+@pytest.mark.parametrize("family", ["bert", "roberta", "albert", "modernbert"])
+def test_a_long_document_read_in_pieces_gives_the_same_answers(tiny_model, monkeypatch, family):
+    reader, text = reader_of(tiny_model(family)), " ".join(f"{n}  {CONTEXT}\n東京 🙂" for n in range(60))
+    whole = reader("Who won?", text, top_k=10)
+    monkeypatch.setattr(tokenizing, "CHARACTERS_AT_ONCE", 100)
+    monkeypatch.setattr(decoding, "STARTS_A_BLOCK", 50)
+    assert reader("Who won?", text, top_k=10) == whole
+
+
+def test_a_moved_folder_works_and_changed_weights_are_refused(save_logits, tiny_model, tmp_path):
+    shutil.copytree(tiny_model(), tmp_path / "here/model")
+    expert = save_logits(tmp_path / "here/expert", model_name_or_path=tmp_path / "here/model")
+    run(run_ensemble, experts=expert, output_dir=tmp_path / "here/ensemble")
+    before = reader_of(tmp_path / "here/ensemble")("Who won?", CONTEXT)
+    moved = (tmp_path / "here").rename(tmp_path / "there")
+    assert reader_of(moved / "ensemble")("Who won?", CONTEXT) == before
+    weights = (moved / "model/model.safetensors").read_bytes()
+    (moved / "model/model.safetensors").write_bytes(weights[:-4] + b"\0\0\x80\x3f")
+    with pytest.raises(InputError, match="have changed since the ensemble was fitted"):
+        Reader(moved / "ensemble")
+    (moved / "ensemble/ensemble.json").write_text(
+        json.dumps(load(moved / "ensemble/ensemble.json") | {"format_version": 9})
+    )
+    with pytest.raises(InputError, match=r"format version 9.*Upgrade"):
+        Reader(moved / "ensemble")
+
+
+def test_an_ensemble_stored_in_format_1_still_answers():
+    stored = ROOT / "tests/stored/format_1"
+    kept = load(stored / "ensemble/predict/tiny/nbest_predictions.json")["q1"][0]
+    found = reader_of(stored / "ensemble")("Who won?", "Mira won in Oslo")
+    assert (found["answer"], found["score"]) == (kept["text"], pytest.approx(kept["probability"], abs=1e-4))
+
+
+def test_a_stack_stored_in_format_1_still_answers():
+    stored = ROOT / "tests/stored/format_1/stack"
+    (kept,) = load(stored / "eval/tiny/predictions.json")["predictions"]
+    found = reader_of(stored)(PAGES[0], handle_impossible_answer=False)
+    assert (found["answer"], found["score"]) == ("Mira", pytest.approx(kept["short_answers_score"], abs=1e-4))
+
+
+def test_pages_and_plain_text_with_a_stack(stack):
+    reader = reader_of(stack)
+    found = reader(PAGES)
+    assert [each["answer"] for each in found] == ["Mira", "YES", "NO", "", "", ""]
+    assert [bool(each["long_answer"]) for each in found] == [True] * 4 + [False] * 2
+    text = "rain fell\n\n\nthen  Mira\nwon\n"
+    found = reader("who won the race", text)
+    assert (found["answer"], found["start"], found["long_answer"]) == ("Mira", 18, "then  Mira\nwon")
+    assert reader("who won the race", " ")["long_answer"] == ""
+
+
+def test_real_pages_get_the_stacks_answers_after_a_move(trained, real_data, tmp_path):
+    data, here = real_data / "nq/dev_pages.original.jsonl.gz", shutil.copytree(trained, tmp_path / "here")
+    flags = SMALL | {"test_file": f"dev={data}", "top_level_only": True, "max_seq_length": 384}
+    cuts = {"ranker": {}, "first": {"candidates_from": here / "ranker", "top_k": 10}}
+    cuts["second"] = {"candidates_from": here / "first", "top_k": 4}
+    for name, cut in cuts.items():
+        run(
+            run_expert,
+            **flags,
+            **cut,
+            model_name_or_path=here / ("roberta" if name == "first" else "bert"),
+            output_dir=here / name,
+        )
+    weights = {"weights": [2, 1], "word_weights": [1, 3]}
+    run(run_quesbelm, readers=[here / "first", here / "second"], **weights, output_dir=here / "stack")
+    assert load(here / "stack/ensemble.json")["word_weights"] == [0.25, 0.75]
+    moved = here.rename(tmp_path / "there")
+    found = reader_of(moved / "stack")([record for _, record in read_records(data)])
+    for ours, theirs in zip(found, load(moved / "stack/predict/dev/predictions.json")["predictions"], strict=True):
+        scores = {key: pytest.approx(value, abs=1e-4) for key, value in theirs.items() if key.endswith("score")}
+        assert ours["prediction"] == theirs | scores
+
+
+def test_one_question_is_shown_in_its_passage(reader, tiny_model, stack, tmp_path, capsys):
+    expected = reader("Who won?", CONTEXT)
+    (tmp_path / "text").write_text(CONTEXT, encoding="utf-16")
+    asking = {"model": tiny_model(), "question": "Who won?", "precision": "fp32"}
+    run(run_answer, **asking, context_file=tmp_path / "text", json=True)
+    assert json.loads(capsys.readouterr().out) == expected
+    run(run_answer, **asking, context=CONTEXT)
+    assert (
+        f"{CONTEXT[: expected['start']]}[[{expected['answer']}]]{CONTEXT[expected['end'] :]}" in capsys.readouterr().out
+    )
+    for context, shown in {"rain fell\nthen Mira won": "\nthen [[Mira]] won\n", "rain fell": "No long answer."}.items():
+        run(run_answer, model=stack, question="who won the race", context=context)
+        assert shown in capsys.readouterr().out
+
+
+def test_lines_in_give_lines_out_up_to_a_bad_one(stack, tmp_path, monkeypatch, capsys):
+    records = [PAGES[0], {"id": "007", "Question": "who won the race", "context": "then Mira won"}, page(9, [OTHER])]
+    data = write_lines(tmp_path / "lines", records)
+    run(run_answer, model=stack, input_file=data)
+    printed = capsys.readouterr().out
+    assert [(row["id"], row["answer"]) for row in map(json.loads, printed.splitlines())] == [
+        (PAGES[0]["example_id"], "Mira"),
+        ("007", "Mira"),
+        (9, ""),
+    ]
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BufferedReader(io.BytesIO(data.read_bytes() + b"{oops"))))
+    with pytest.raises(InputError, match="standard input, line 4"):
+        run(run_answer, model=stack)
+    assert capsys.readouterr().out == printed

@@ -1,0 +1,54 @@
+"""The direction of imports between the packages, and what the docs say of them."""
+
+import ast
+import re
+from importlib import import_module
+
+import pytest
+from helpers import ROOT
+
+# A package may import only those before it, and the modules at the top of utils/.
+ORDER = ["data", "storage", "postprocess", "pages", "reporting", "models", "training", "serving"]
+SOURCES = [*ROOT.glob("run_*.py"), *(path for path in ROOT.glob("utils/**/*.py") if "compat" not in path.parts)]
+
+
+def imported(path):
+    """Everything that a file imports, also inside functions, as lists such as ["utils", "data", "formats"]."""
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.Import):
+            yield from (alias.name.split(".") for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            start = path.relative_to(ROOT).parts[: -node.level] if node.level else ()
+            yield from ([*start, *filter(None, (node.module or "").split(".")), alias.name] for alias in node.names)
+
+
+@pytest.mark.parametrize("package", ORDER)
+def test_a_package_imports_only_those_before_it(package):
+    barred = {*ORDER[ORDER.index(package) + 1 :], *(["training", "reporting"] if package == "serving" else [])}
+    for path in ROOT.glob(f"utils/{package}/*.py"):
+        assert not {name[1] for name in imported(path) if name[0] == "utils"} & barred, path
+        if ORDER.index(package) < ORDER.index("models"):
+            assert not {name[0] for name in imported(path)} & {"torch", "transformers", "accelerate", "evaluate"}, path
+
+
+def test_only_the_package_itself_imports_compat_and_nothing_uses_an_old_path():
+    old = {"compat", *import_module("utils.compat.moves").MOVED_MODULES}
+    users = {path for path in SOURCES for name in imported(path) if name[0] == "utils" and name[1] in old}
+    assert users == {ROOT / "utils/__init__.py"}
+
+
+def test_every_public_function_and_class_has_a_docstring():
+    def undocumented(nodes):
+        for node in nodes:
+            if isinstance(node, ast.FunctionDef | ast.ClassDef) and not node.name.startswith("_"):
+                yield from [] if ast.get_docstring(node) else [node.name]
+                yield from undocumented(node.body) if isinstance(node, ast.ClassDef) else []
+
+    assert [name for path in SOURCES for name in undocumented(ast.parse(path.read_bytes()).body)] == []
+
+
+def test_every_name_in_the_api_page_imports():
+    rows = re.findall(r"^\| `qa_experts([\w.]*)` \|(.*?)\|", (ROOT / "docs/api.md").read_text(), re.MULTILINE)
+    assert len(rows) > 10
+    for module, names in rows:
+        assert all(hasattr(import_module(f"utils{module}"), name) for name in re.findall(r"`(\w+)`", names)), module

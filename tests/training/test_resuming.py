@@ -1,0 +1,137 @@
+"""Real processes that are killed, stopped or left without disk, and then started again."""
+
+import io
+import multiprocessing
+import signal
+import subprocess
+import sys
+
+import pytest
+from helpers import ROOT, SAMPLE, SMALL, TWO_PROCESSES, command, load, run, two_processes
+
+import run_ensemble
+from utils.errors import InputError
+
+STEPS = 10  # Two epochs, with a validation and a checkpoint after steps 3, 6, 9 and 10.
+
+
+@pytest.fixture(scope="module")
+def flags(tiny_model):
+    data = {"train_file": SAMPLE / "train", "validation_file": SAMPLE / "validation/news.jsonl", "max_train_samples": 2}
+    data |= {
+        "test_file": SAMPLE / "validation",
+        "max_eval_samples": 3,
+        "max_predict_samples": 2,
+        "disable_tqdm": "true",
+    }
+    steps = {"per_device_train_batch_size": 3, "max_steps": STEPS, "eval_steps": 3, "learning_rate": 1e-2}
+    return SMALL | data | steps | {"model_name_or_path": tiny_model(), "max_seq_length": 80}
+
+
+def attempt_in_child(argv, log, options):
+    import victim
+
+    if "largest_file" not in options:
+        victim.main(argv, log, **options)
+        return
+    sys.stderr = io.StringIO()  # A log file would be subject to the limit too.
+    try:
+        victim.main(argv, log, **options)
+    except SystemExit as stopped:
+        sys.exit(77 if "error: the disk is full" in sys.stderr.getvalue() else stopped.code)
+
+
+@pytest.fixture(scope="module")
+def attempt(flags):
+    """Forks from a server that has imported torch once. Returns the exit status and the steps taken."""
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(
+        ["victim", "training.test_resuming", "transformers.models.distilbert.modeling_distilbert"]
+    )
+
+    def start(out, changes=None, **options):
+        log = out.with_suffix(".log")
+        log.write_text("")
+        argv = command(**flags | (changes or {}), output_dir=out)
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setenv("PYTHONPATH", f"{ROOT}:{ROOT / 'tests'}")
+            child = context.Process(target=attempt_in_child, args=(argv, log, options))
+            child.start()
+        child.join(200)
+        return child.exitcode, log.read_text().count("a step was taken")
+
+    return start
+
+
+def outcome(out):
+    files = [out / "model.safetensors", *out.glob("*/*/*predictions.json"), *out.glob("*/*/logits.parquet")]
+    last = out / f"checkpoint-{load(out / 'trainer_state.json')['global_step']}/model.safetensors"
+    assert len(list(out.glob("checkpoint-*"))) == 2 and not list(out.glob("**/*.partial"))
+    return {path.relative_to(out): path.read_bytes() for path in [*files, last]}
+
+
+@pytest.fixture(scope="module")
+def unbroken(attempt, tmp_path_factory):
+    out = tmp_path_factory.mktemp("unbroken") / "out"
+    assert attempt(out) == (0, STEPS)
+    return outcome(out)
+
+
+@pytest.mark.parametrize(
+    ("name", "point", "call", "steps_left"),
+    [
+        ("SIGKILL", "step", 2, 10),
+        ("SIGKILL", "step", 8, 4),
+        ("SIGKILL", "validation", 2, 7),
+        ("SIGKILL", "weights", 3, 4),
+        ("SIGKILL", "torch.save", 6, 7),
+        ("SIGKILL", "checkpoint", 4, 0),
+        ("SIGKILL", "final weights", 1, 0),
+        ("SIGKILL", "logits", 3, 0),
+        ("SIGKILL", "card", 1, 0),
+        ("SIGTERM", "step", 4, 6),
+        ("SIGTERM", "step", 5, 5),
+        ("SIGTERM", "step", 10, 0),
+        ("SIGTERM", "logits", 2, 0),
+        ("FULL", "step", 5, 7),
+        ("FULL", "weights", 2, 7),
+        ("FULL", "checkpoint", 4, 0),
+        ("FULL", "logits", 2, 0),
+    ],
+)
+def test_the_same_command_ends_as_an_unbroken_run(attempt, unbroken, tmp_path, name, point, call, steps_left):
+    out, room = tmp_path / "out", {"largest_file": 1000} if name == "FULL" else {}
+    expected = {"SIGKILL": -signal.SIGKILL, "SIGTERM": -signal.SIGTERM if point == "logits" else 143, "FULL": 77}
+    assert attempt(out, point=point, call=call, name=name, **room)[0] == expected[name]
+    with pytest.raises(InputError, match="has not finished"):
+        run(run_ensemble, experts=out, output_dir=tmp_path / "ensemble")
+    assert attempt(out) == (0, steps_left)
+    assert outcome(out) == unbroken
+
+
+def test_sigterm_at_an_epochs_end_keeps_its_validation(attempt, tmp_path):
+    by_epoch = {"eval_strategy": "epoch", "max_steps": -1, "num_train_epochs": 2}
+    status, steps = attempt(tmp_path / "unbroken", by_epoch)
+    assert (status, attempt(tmp_path / "out", by_epoch, point="step", call=steps // 2, name="SIGTERM")[0]) == (0, 143)
+    assert attempt(tmp_path / "out", by_epoch) == (0, steps // 2)
+    assert outcome(tmp_path / "out") == outcome(tmp_path / "unbroken")
+
+
+def test_two_processes_stop_together_and_resume_to_the_same_weights(flags, attempt, tmp_path, monkeypatch):
+    flags = flags | {"per_device_train_batch_size": 2}
+    two_processes("run_multidataset.py", **flags, output_dir=tmp_path / "unbroken")
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    stopped = command(*TWO_PROCESSES, ROOT / "tests/victim.py", tmp_path / "log", **flags, output_dir=tmp_path / "out")
+    assert subprocess.run(stopped, timeout=300, capture_output=True).returncode
+    assert (tmp_path / "out/checkpoint-5/rng_state_1.pth").exists()
+    assert attempt(tmp_path / "out", flags)[0] == 2 and "number of processes" in (tmp_path / "out.log").read_text()
+    two_processes("run_multidataset.py", **flags, output_dir=tmp_path / "out")
+    assert outcome(tmp_path / "out") == outcome(tmp_path / "unbroken")
+
+
+@pytest.mark.parametrize("variable", ["RANK", "SLURM_PROCID", "OMPI_COMM_WORLD_RANK"])
+def test_only_the_first_process_of_a_launch_evaluates(runs, monkeypatch, variable):
+    for rank in "10":
+        monkeypatch.setenv(variable, rank)
+        run(run_ensemble, experts=runs / "a", output_dir=runs / "out")
+        assert (runs / "out").exists() == (rank == "0")

@@ -1,0 +1,1 @@
+"""From files to examples: sources, formats, repairs and splits. No torch."""

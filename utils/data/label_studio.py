@@ -1,0 +1,43 @@
+"""Label Studio's JSON export: tasks with their text under `data`, and spans under `annotations`."""
+
+import re
+from typing import Any
+
+from ..errors import InputError
+from .answer_spans import from_utf16
+from .fields import Record, as_object, list_field
+
+LINK = re.compile(r"((https?|s3|gs|azure-blob)://|/data/)\S+")
+
+
+def is_task(record: Record) -> bool:
+    """Whether a record is a Label Studio task, and not SQuAD's `data`."""
+    return isinstance(record.get("data"), dict) and not {"paragraphs", "qas"} & record["data"].keys()
+
+
+def task_question(task: Record, data: Record, location: str) -> Record:
+    """The task as a flat record, given its `data` under the standard names. `predictions` are not gold."""
+    context = data.get("context")
+    if isinstance(context, str) and LINK.fullmatch(context):
+        raise InputError(
+            f"{location}: the context is only a link. Import the text itself into Label Studio, not its URL."
+        )
+    key = "completions" if "completions" in task else "annotations"
+    answers = []
+    for annotation in list_field(task, key, location) if task.get(key) else ():
+        if not (as_object(annotation, location).get("was_cancelled") or annotation.get("skipped")):
+            results = list_field(annotation, "result", location) if annotation.get("result") else ()
+            values = (as_object(as_object(result, location).get("value", {}), location) for result in results)
+            answers += [_answer(value, str(context)) for value in values if "start" in value]
+    # An annotation without a span may mean "no answer" or "not done", so it counts as blank.
+    return {"id": task.get("id"), **data, "answers": answers or None}
+
+
+def _answer(value: Record, context: str) -> dict[str, Any]:
+    start, end, text = value["start"], value.get("end"), value.get("text")
+    if type(start) is int and type(end) is int:
+        # Offsets count characters or UTF-16 units. The text may be left out, or have its line ends escaped.
+        for first, last in ((from_utf16(context, start), from_utf16(context, end)), (start, end)):
+            if text in (None, context[first:last], context[first:last].replace("\n", "\\n")):
+                return {"text": context[first:last], "answer_start": first}
+    return {"text": text, "answer_start": start}

@@ -1,0 +1,100 @@
+"""Stream the records of a file or a Hub split. Compression and format are told from the content."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from ..errors import InputError, first_line, some_of
+from ..files import file_hash
+from .columns import Columns
+from .fields import Located
+from .json_files import json_values
+from .sources import HubSplit
+from .spreadsheets import text_rows, workbook_rows
+from .text_files import BLOCK, open_bytes, open_text
+
+UNREAD_FORMATS = {
+    (b"ARROW1", b"\xff\xff\xff\xff"): "an Arrow file",
+    (b"\xd0\xcf\x11\xe0",): "an old or password-protected Excel workbook",
+    (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05"): "a pickle, which could run code if it were opened",
+    (b"BZh9", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd"): "compressed with something other than gzip",
+}
+STARTS_AS_JSON = re.compile(r"""\s*(\{|\[\s*([\[\]{"]|$))""")  # A table's title may start with a bracket too.
+PARQUET_ROWS = 64
+
+
+def read_records(location: Path | HubSplit, columns: Columns = (), encoding: str | None = None) -> Iterator[Located]:
+    """A JSON file's lines, the items of its one list or its one object; or the rows of a table or a Hub split."""
+    if isinstance(location, HubSplit):
+        yield from _hub_rows(location)
+        return
+    with open_bytes(location) as stream:
+        head = stream.peek(8)
+        for magics, kind in UNREAD_FORMATS.items():
+            if head.startswith(magics):
+                raise InputError(f"{location} is {kind}. Save its questions as JSON Lines, CSV, xlsx or Parquet.")
+        if head.startswith(b"PAR1"):
+            yield from _parquet_rows(stream, location)
+        elif head.startswith(b"PK\x03\x04"):
+            yield from workbook_rows(stream, location, columns)
+        else:
+            yield from _text_records(location, columns, encoding)
+
+
+def _text_records(path: Path, columns: Columns, encoding: str | None) -> Iterator[Located]:
+    with open_text(path, encoding) as text:
+        head = text.head(BLOCK).removeprefix("\ufeff")
+    if not head.strip() and len(head) < BLOCK:
+        raise InputError(f"{path} is empty.")
+    if head.strip() and not STARTS_AS_JSON.match(head):
+        yield from text_rows(path, columns, encoding)
+        return
+    for location, value in json_values(path, encoding):
+        if isinstance(value, list):
+            yield from ((f"{location}, record {number}", item) for number, item in enumerate(value, 1))
+        else:
+            yield location, value
+
+
+def _parquet_rows(stream: Any, path: Path) -> Iterator[Located]:
+    try:
+        rows = (row for batch in pq.ParquetFile(stream).iter_batches(PARQUET_ROWS) for row in batch.to_pylist())
+        yield from ((f"{path}, row {number}", row) for number, row in enumerate(rows, 1))
+    except (OSError, pa.ArrowException) as error:
+        raise InputError(f"{path} is a cut or damaged Parquet file ({first_line(error)}). Export it again.") from None
+
+
+def source_fingerprint(location: Path | HubSplit) -> str:
+    """A hash that changes whenever the source's content does, made without parsing it."""
+    return f"{location} {_hub_split(location)._fingerprint}" if isinstance(location, HubSplit) else file_hash(location)
+
+
+def _hub_split(hub: HubSplit) -> Any:
+    import datasets  # Takes a second, which the evaluation-only scripts need not pay.
+
+    try:
+        return datasets.load_dataset(hub.repository, hub.config, split=hub.split)
+    except Exception as error:  # The loader raises a dozen unrelated types.
+        raise InputError(
+            f"{hub} could not be loaded: {first_line(error)} Check the id, the split and your connection."
+        ) from None
+
+
+def _hub_rows(hub: HubSplit) -> Iterator[Located]:
+    rows = _hub_split(hub)
+    if hub.subset:
+        if "subset" not in rows.column_names:
+            raise InputError(f"{hub}: this data set has no `subset` column. Leave out :{hub.subset}.")
+        present = rows.unique("subset")
+        wanted = {name for name in present if name.casefold() == hub.subset.casefold()}
+        if not wanted:
+            raise InputError(f"{hub}: no such subset. This split has {some_of(sorted(present), 20)}.")
+        rows = rows.select([index for index, name in enumerate(rows["subset"][:]) if name in wanted])
+    # MRQA's token lists are most of its bytes, and nothing here reads them.
+    rows = rows.remove_columns([name for name in ("context_tokens", "question_tokens") if name in rows.column_names])
+    for number, row in enumerate(rows, 1):
+        yield f"{hub}, row {number}", row

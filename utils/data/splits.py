@@ -1,0 +1,158 @@
+"""Read a stage's training, validation and test data, as its flags ask."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from ..errors import InputError, check_range, logger, some_of
+from .columns import parse_columns
+from .examples import QuestionSet, draw_questions, hold_out
+from .formats import BlankAnswers, LayoutArguments, log_repairs, read_questions
+from .sources import HubSplit, Source
+
+FILE_FLAGS = {"train": "train_file", "eval": "validation_file", "predict": "test_file"}
+HUB_SPLITS = {"train": "train", "eval": "validation", "predict": "test"}
+SOURCES = "One or more [NAME=]SOURCE: a file, a directory of files, or hf:ID[/CONFIG]:SPLIT[:SUBSET]."
+
+Splits = dict[str, list[QuestionSet]]
+"""The datasets of "train", "eval" and "predict"; an empty list where that part is not run."""
+
+
+@dataclass(frozen=True)
+class DataArguments(LayoutArguments):
+    """The flags that name a stage's data, and choose a part of it."""
+
+    train_file: list[str] = field(default_factory=list, metadata={"help": f"What is trained on. {SOURCES}"})
+    validation_file: list[str] = field(
+        default_factory=list, metadata={"help": "Sources on which the checkpoint and the threshold are chosen."}
+    )
+    test_file: list[str] = field(
+        default_factory=list, metadata={"help": "Sources that are only predicted, and scored if they have answers."}
+    )
+    dataset_name: str | None = field(
+        default=None, metadata={"help": "A Hub data set, whose splits stand in for the --*_file flags not given."}
+    )
+    dataset_config_name: str | None = field(default=None, metadata={"help": "Its configuration."})
+    max_train_samples: int | None = field(default=None, metadata={"help": "Questions drawn from each training set."})
+    max_eval_samples: int | None = field(default=None, metadata={"help": "Likewise from each validation set."})
+    max_predict_samples: int | None = field(default=None, metadata={"help": "Likewise from each test set."})
+    subset_seed: int = field(default=0, metadata={"help": "Seeds those draws and the hold-out, apart from --seed."})
+    validation_split: float | None = field(
+        default=None, metadata={"help": "Share of each training set's contexts to hold out for validation."}
+    )
+    version_2_with_negative: bool = field(
+        default=False,
+        metadata={"help": "Allow the empty answer on every dataset. Unanswerable questions turn this on for theirs."},
+    )
+
+    def __post_init__(self) -> None:
+        check_range(self, "max_train_samples", "max_eval_samples", "max_predict_samples", least=1)
+        if self.validation_split is not None and not 0 < self.validation_split < 1:
+            raise InputError("--validation_split is a share between 0 and 1, such as 0.1.")
+
+    def limit(self, split: str) -> int | None:
+        """The --max_*_samples of a split."""
+        return getattr(self, f"max_{split}_samples")
+
+    def sources(self, split: str) -> list[Source]:
+        """The datasets of a split: its --*_file flag, or else --dataset_name."""
+        if getattr(self, FILE_FLAGS[split]):
+            return self.resolve(getattr(self, FILE_FLAGS[split]))
+        if split == "eval" and self.validation_split:
+            return []
+        if not self.dataset_name:
+            raise InputError(f"--do_{split} needs --{FILE_FLAGS[split]} or --dataset_name.")
+        hub = HubSplit(self.dataset_name, self.dataset_config_name, HUB_SPLITS[split])
+        return [Source(Path(hub.default_name).name, hub, parse_columns(self.columns))]
+
+    def sources_by_split(self, wanted: set[str]) -> dict[str, list[Source]]:
+        """The datasets of the `wanted` splits, and those that a part is held out of. Nothing is read yet."""
+        holds_out = self.validation_split is not None
+        sources = {
+            split: self.sources(split) if split in wanted or (split == "train" and holds_out) else []
+            for split in FILE_FLAGS
+        }
+        names = [source.name.casefold() for source in sources["train"] + sources["eval"]]
+        if holds_out and len(set(names)) < len(names):
+            raise InputError("A held-out part has the name of a validation file. Rename one with NAME=SOURCE.")
+        return sources
+
+
+def read_splits(data: DataArguments, wanted: set[str]) -> Splits:
+    """Read the `wanted` splits, hold out a part for validation, and draw the --max_*_samples."""
+    sources = data.sources_by_split(wanted)
+    read = {split: [part for source in sources[split] for part in _read(source, split, data)] for split in sources}
+    names = [dataset.name.casefold() for dataset in read["predict"]]
+    if repeated := [name for name in names if names.count(name) > 1]:
+        raise InputError(f"A test file's unlabelled part is named {repeated[0]}, as another file is. Use NAME=SOURCE.")
+    # Hidden labels cannot show whether a test set has unanswerable questions, so it follows the other data.
+    others_abstain = any(questions.may_abstain for questions in read["train"] + read["eval"])
+
+    def draw(questions: QuestionSet, split: str) -> QuestionSet:
+        abstains = data.version_2_with_negative or (questions.may_abstain if questions.labelled else others_abstain)
+        return replace(draw_questions(questions, data.limit(split), data.subset_seed), may_abstain=abstains)
+
+    return arrange_splits(read, data, wanted, hold_out, draw, _question_keys)
+
+
+def arrange_splits(
+    read: dict[str, list[Any]],
+    data: DataArguments,
+    wanted: set[str],
+    hold_out: Callable[[Any, float, int], tuple[Any, Any]],
+    draw: Callable[[Any, str], Any],
+    keys_of: Callable[[Any], Iterable[object]],
+) -> dict[str, list[Any]]:
+    """From datasets of questions or pages as they were read, to those that a stage uses.
+
+    A part of each training set is held out, the `wanted` datasets are cut by `draw`, and the user is warned of any
+    item whose key is also in the training data.
+    """
+    if data.validation_split is not None:
+        pairs = [hold_out(dataset, data.validation_split, data.subset_seed) for dataset in read["train"]]
+        read = read | {"train": [kept for kept, _ in pairs], "eval": read["eval"] + [held for _, held in pairs]}
+    splits = {split: [draw(dataset, split) for dataset in read[split] if split in wanted] for split in read}
+    check_submission_ids({dataset.name: dataset.ids for dataset in splits["predict"] if not dataset.labelled})
+    trained = {key for dataset in splits["train"] for key in keys_of(dataset)}
+    for split in ("eval", "predict"):
+        for dataset in splits[split]:
+            if seen := [name for name, key in zip(dataset.ids, keys_of(dataset), strict=True) if key in trained]:
+                logger.warning(
+                    f"{dataset.name}: {len(seen):,} questions of --{FILE_FLAGS[split]} are also in the training "
+                    f"data, which flatters their score: {some_of(seen)}."
+                )
+    return splits
+
+
+def _read(source: Source, split: str, data: DataArguments) -> list[QuestionSet]:
+    """A test file's unlabelled questions become a dataset of their own, so that they too are answered."""
+    implied: BlankAnswers | None = "unanswerable" if data.version_2_with_negative else None
+    questions, repairs = read_questions(source, data.blank_answers or implied)
+    if not questions.labelled and split != "predict":
+        raise InputError(
+            f"{source.location} has no answers, so it can only be a --test_file. "
+            "If they have another name, pass --columns answers=NAME. "
+            'If all its questions are unanswerable, mark them with "is_impossible": true.'
+        )
+    log_repairs(source.name, repairs)
+    if not questions.labelled:
+        logger.info(f"{source.name} has no answers, so it is predicted and not scored.")
+    aside = QuestionSet(f"{source.name}-unlabelled", repairs.unlabelled, labelled=False)
+    return [questions, aside] if split == "predict" and repairs.unlabelled else [questions]
+
+
+def _question_keys(questions: QuestionSet) -> list[tuple[str, str]]:
+    return [(example.question, example.context) for example in questions.examples]
+
+
+def check_submission_ids(unlabelled: Mapping[str, Iterable[str]]) -> None:
+    """Refuse an id that two unlabelled test sets share, since they go into one leaderboard file."""
+    owners: dict[str, str] = {}
+    for name, ids in unlabelled.items():
+        for identifier in ids:
+            if owners.setdefault(identifier, name) != name:
+                raise InputError(
+                    f"The unlabelled test files {owners[identifier]} and {name} both have the id {identifier}, "
+                    "and submission.csv has one row an id. Predict them in separate runs."
+                )

@@ -1,0 +1,1 @@
+"""Load a model, cut windows for it, and run it on them."""

@@ -1,0 +1,200 @@
+"""Load a question-answering checkpoint with its tokenizer, and call it."""
+
+import inspect
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from torch import Tensor, nn
+from transformers import AutoConfig, AutoModelForQuestionAnswering, AutoTokenizer
+from transformers.utils import cached_file
+
+from ..errors import InputError, first_line, logger, some_of
+from ..numerics import Floats
+from ..storage.run_directory import STARTED
+from ..storage.weights import weights_fingerprint
+from .batching import MODEL_INPUTS, Batch, Collator
+from .inference import LogitsFunction
+from .int8 import PROBE, quantize
+from .page_model import HEAD, add_markup_tokens, add_type_head, saved_head
+
+
+@dataclass(frozen=True)
+class ModelArguments:
+    """The flags that say which model is loaded, and how."""
+
+    model_name_or_path: str = field(default="", metadata={"help": "A checkpoint directory, or a model on the Hub."})
+    model_revision: str = field(default="main", metadata={"help": "Branch, tag or commit of a Hub model."})
+    trust_remote_code: bool = field(default=False, metadata={"help": "Run the model's own code from the Hub."})
+    cache_dir: str | None = field(default=None, metadata={"help": "Where Hub models and windows are cached."})
+    dropout: float | None = field(
+        default=None, metadata={"help": "Replaces every dropout rate of the model, also in the saved checkpoint."}
+    )
+    freeze_layers: int | None = field(
+        default=None,
+        metadata={"help": "Do not train the embeddings and this many of the lowest layers, which makes steps faster."},
+    )
+
+    def __post_init__(self) -> None:
+        if not self.model_name_or_path:
+            raise InputError("--model_name_or_path is needed: a checkpoint directory, or a model on the Hub.")
+        if not 0 <= (self.dropout or 0) < 1:
+            raise InputError("--dropout must be at least 0 and below 1.")
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """A loaded model and its tokenizer. `fingerprint` is that of the weight files that it came from."""
+
+    model: Any
+    tokenizer: Any
+    fingerprint: str
+    missing: tuple[str, ...] = ()  # Weights that the files lack, and that are random.
+    averaged_with: dict[str, str] = field(default_factory=dict)  # The fingerprints of the others in a mean.
+
+    @property
+    def takes_token_types(self) -> bool:
+        """Whether the model is told which tokens are the question's and which the context's."""
+        offered = "token_type_ids" in self.tokenizer.model_input_names
+        accepted = "token_type_ids" in inspect.signature(self.model.forward).parameters
+        return offered and accepted and getattr(self.model.config, "type_vocab_size", 2) > 1
+
+    def check_length(self, max_seq_length: int) -> None:
+        """Refuse windows that are longer than the model can read."""
+        _check_length(self.model.config, max_seq_length)
+
+    def collator(self, length: int | None = None, every_occurrence: bool = False) -> Collator:
+        """What pads this model's windows into batches."""
+        return Collator(self.tokenizer.pad_token_id or 0, self.takes_token_types, length, every_occurrence)
+
+    def to_int8(self) -> None:
+        """Quantise the model. After this it can neither be trained nor saved."""
+        probe = self.tokenizer(*PROBE, return_tensors="pt", return_token_type_ids=self.takes_token_types)
+        length = getattr(self.model.config, "max_position_embeddings", 512) - 2
+        quantize(self.model, {name: ids[:, :length] for name, ids in probe.items()})
+
+
+def load_checkpoint(
+    arguments: ModelArguments, max_seq_length: int, trains: bool, for_pages: bool | None = False
+) -> Checkpoint:
+    """Load and check a model. With `for_pages` it has an answer-type head; with None, if it was saved with one."""
+    name = arguments.model_name_or_path
+    if (Path(name) / STARTED).exists():
+        raise InputError(f"The run in {name} has not finished. Let it end, or start its command again.")
+    if not Path(name).is_dir() and (name.startswith((".", "/", "~")) or name.count("/") > 1):
+        raise InputError(f"--model_name_or_path {name}: no such directory.")
+    where: dict[str, Any] = {"cache_dir": arguments.cache_dir, "revision": arguments.model_revision}
+    options: dict[str, Any] = {**where, "trust_remote_code": arguments.trust_remote_code}
+    with _loading(name):
+        config = AutoConfig.from_pretrained(name, **options)
+        tokenizer = AutoTokenizer.from_pretrained(name, **options)
+    _check_tokenizer(name, tokenizer)
+    _check_length(config, max_seq_length)
+    config.num_labels = 2  # Start and end. A classifier, such as a cross-encoder, brings its own count.
+    if arguments.dropout is not None:
+        for key, value in config.to_dict().items():
+            if ("dropout" in key or key.endswith("pdrop")) and type(value) in (int, float):
+                setattr(config, key, arguments.dropout)
+    with _loading(name):
+        # Weights stay in fp32 however they were saved; --precision only chooses the arithmetic.
+        model, report = AutoModelForQuestionAnswering.from_pretrained(
+            name, config=config, dtype=torch.float32, output_loading_info=True, **options
+        )
+        folder = Path(str(cached_file(name, "config.json", **where))).parent
+    head = {} if for_pages is False else saved_head(folder)
+    if for_pages or head:
+        if not head and not trains:
+            raise InputError(
+                f"{name} has no trained answer-type head, so it cannot read Natural Questions pages. "
+                "Train it on pages first, with --train_file and --do_train."
+            )
+        add_markup_tokens(model, tokenizer)
+        add_type_head(model, head)
+    if report["missing_keys"] and not trains:
+        logger.warning(
+            f"{name} is not trained for question answering, so its answers will be random. "
+            f"It lacks {some_of(sorted(report['missing_keys']))}."
+        )
+    if trains and arguments.freeze_layers is not None:
+        freeze_lowest(model, arguments.freeze_layers)
+    return Checkpoint(model, tokenizer, weights_fingerprint(folder), tuple(sorted(report["missing_keys"])))
+
+
+def restore_weights(model: Any, folder: Path) -> None:
+    """Give a model the weights that it was saved with in `folder`, all of them."""
+    with _loading(str(folder)):
+        # from_pretrained knows the older names, such as LayerNorm.gamma, under which some weights are saved.
+        saved, report = type(model).from_pretrained(folder, config=model.config, output_loading_info=True)
+    if report["missing_keys"]:
+        raise InputError(f"{folder} lacks the weights {some_of(sorted(report['missing_keys']))}.")
+    model.load_state_dict(
+        saved.state_dict() | {f"{HEAD}.{name}": weight for name, weight in saved_head(folder).items()}
+    )
+
+
+def freeze_lowest(model: Any, count: int) -> None:
+    """Freeze the embeddings and `count` layers, so that the backward pass stops above them."""
+    depth = model.config.num_hidden_layers
+    stacks = (part for part in model.base_model.modules() if isinstance(part, nn.ModuleList) and len(part) == depth)
+    layers = next(stacks, nn.ModuleList())
+    if not 0 <= count <= len(layers):
+        raise InputError(f"--freeze_layers must be from 0 to {len(layers)}, the layers that have their own weights.")
+    getattr(model.base_model, "embeddings", model.get_input_embeddings()).requires_grad_(False)
+    layers[:count].requires_grad_(False)
+
+
+@contextmanager
+def _loading(name: str) -> Iterator[None]:
+    """Hide the library's table of missing and unused weights, and shorten its errors."""
+    verbosity = transformers.logging.get_verbosity()
+    transformers.logging.set_verbosity_error()
+    try:
+        yield
+    except Exception as error:  # The Hub, safetensors and tokenizers each raise their own.
+        raise InputError(
+            f"The model {name} cannot be loaded. Give a checkpoint directory, or the id of a model on the Hub "
+            f"that this machine can reach. ({first_line(error)})"
+        ) from None
+    finally:
+        transformers.logging.set_verbosity(verbosity)
+
+
+def _check_tokenizer(name: str, tokenizer: Any) -> None:
+    if not getattr(tokenizer, "is_fast", False):
+        raise InputError(f"{name} has no fast tokenizer, which is needed to map tokens to characters.")
+    if len(tokenizer) <= len(tokenizer.all_special_ids):
+        raise InputError(f"{name} has no tokenizer files. Save the model's tokenizer there with save_pretrained.")
+
+
+def _check_length(config: Any, max_seq_length: int) -> None:
+    positions = getattr(config, "max_position_embeddings", -1)
+    if "roberta" in config.model_type or config.model_type in ("camembert", "mpnet", "longformer"):
+        positions -= 2  # Their positions start after the padding index.
+    if 0 < positions < max_seq_length:
+        raise InputError(
+            f"--max_seq_length {max_seq_length} is more than {config.name_or_path} can read: at most {positions}."
+        )
+
+
+def logits_function(model: nn.Module, device: torch.device | None) -> LogitsFunction:
+    """The model as inference takes it. The logits leave the device after every batch."""
+
+    @torch.no_grad()
+    def logits_of(batch: Batch) -> tuple[Floats, Floats | None]:
+        spans, types = model_logits(model, {name: torch.as_tensor(batch[name], device=device) for name in batch})
+        return spans.cpu().numpy(), None if types is None else types.cpu().numpy()
+
+    return logits_of
+
+
+def model_logits(model: nn.Module, batch: Batch) -> tuple[Tensor, Tensor | None]:
+    """(windows, tokens, 2) start and end logits with -inf at padding, and for pages (windows, 5) type logits."""
+    inputs = {name: batch[name] for name in MODEL_INPUTS if name in batch}
+    output = model(**inputs, output_hidden_states="answer_type" in batch)
+    spans = torch.stack([output["start_logits"], output["end_logits"]], dim=-1).float()
+    types = output["type_logits"].float() if "answer_type" in batch else None
+    return spans.masked_fill(batch["attention_mask"][..., None] == 0, -torch.inf), types

@@ -1,0 +1,94 @@
+"""Defaults that suit the machine: precision, attention kernels, threads and the allocator."""
+
+import ctypes
+import os
+import platform
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, Literal
+
+import psutil
+import torch
+
+from ..errors import InputError
+
+Precision = Literal["auto", "fp32", "bf16", "fp16", "int8"]
+
+# From glibc's malloc.h.
+M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
+
+
+def on_cpu(use_cpu: bool) -> bool:
+    """Whether the CPU is used: because it was asked for, or because there is nothing else."""
+    asked = use_cpu or os.environ.get("ACCELERATE_USE_CPU", "").lower() in ("1", "true")
+    return asked or torch.accelerator.current_accelerator(check_available=True) is None
+
+
+def native_precision(cpu: bool) -> str:
+    """The fastest precision that the hardware does natively. Emulated bf16 is far slower than fp32."""
+    if cpu:
+        capabilities = torch.cpu.get_capabilities()
+        native = any(capabilities.get(name) for name in ("avx512_bf16", "amx_bf16", "bf16"))
+        return "bf16" if native and torch.backends.mkldnn.is_available() else "fp32"
+    if not torch.cuda.is_available():
+        return "fp32"
+    if torch.cuda.is_bf16_supported(including_emulation=False):
+        return "bf16"
+    return "fp16" if torch.cuda.get_device_capability() >= (7, 0) else "fp32"
+
+
+def choose_precision(flags: Mapping[str, Any], cpu: bool) -> str:
+    """--precision, else Trainer's --bf16 or --fp16, else the launcher's --mixed_precision, else the hardware's best."""
+    asked = {name for name in ("bf16", "fp16") if flags.get(name)} | {flags.get("precision", "auto")} - {"auto"}
+    if len(asked) > 1:
+        raise InputError(f"Both {' and '.join(sorted(asked))} were asked for. Give --precision alone.")
+    launcher = os.environ.get("ACCELERATE_MIXED_PRECISION")
+    precision = asked.pop() if asked else launcher if launcher in ("bf16", "fp16") else native_precision(cpu)
+    if flags.get(precision) is False:
+        return "fp32"
+    if cpu and precision == "fp16":
+        raise InputError("fp16 needs a GPU. On a CPU use --precision auto, fp32 or bf16.")
+    if precision == "int8" and flags.get("do_train"):
+        raise InputError("int8 is only for inference. Train first, then run the checkpoint with --precision int8.")
+    if precision == "int8" and not (cpu and torch.backends.mkldnn.is_available()):
+        raise InputError("int8 needs a CPU and a torch with oneDNN. Pass --use_cpu, or use --precision auto.")
+    return precision
+
+
+@contextmanager
+def attention_for_any_length() -> Iterator[None]:
+    """Keep torch from cuDNN's attention, which it prefers on newer GPUs, and which is compiled anew for each length."""
+    earlier = torch.backends.cuda.cudnn_sdp_enabled()
+    torch.backends.cuda.enable_cudnn_sdp(False)
+    try:
+        yield
+    finally:
+        torch.backends.cuda.enable_cudnn_sdp(earlier)
+
+
+def use_every_core() -> None:
+    """Undo the one thread that `accelerate launch` and `torchrun` impose. A user's own limit is kept."""
+    if os.environ.get("OMP_NUM_THREADS") != "1" or not _launcher_chose_threads():
+        return
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = min(allowed, psutil.cpu_count(logical=False) or allowed)
+    torch.set_num_threads(max(1, cores // int(os.environ.get("LOCAL_WORLD_SIZE", "1"))))
+
+
+def _launcher_chose_threads() -> bool:
+    if not {"ACCELERATE_MIXED_PRECISION", "TORCHELASTIC_RUN_ID"} & os.environ.keys():
+        return False
+    try:
+        launcher = psutil.Process(os.getppid())
+        words = " ".join(launcher.cmdline()).replace("-", "_")
+        return "OMP_NUM_THREADS" not in launcher.environ() and "num_cpu_threads_per_process" not in words
+    except psutil.Error:
+        return True
+
+
+def keep_freed_memory() -> None:
+    """Stop glibc from handing large blocks back, only to fault them in page by page at the next step."""
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(M_MMAP_MAX, 0)
+        libc.mallopt(M_TRIM_THRESHOLD, 2**31 - 1)

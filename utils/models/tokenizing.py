@@ -1,0 +1,48 @@
+"""A context's token ids, and each token's range of characters."""
+
+import itertools
+import re
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from tokenizers import Tokenizer
+
+from ..data.answer_spans import trim
+from ..data.examples import Span
+from ..numerics import Ints
+
+CHARACTERS_AT_ONCE = 100_000  # The tokenizer needs some hundred bytes a character, so longer contexts go in chunks.
+TEXTS_AT_ONCE = 16
+WORD_GAP = re.compile(r"(?<=\S) \S")
+
+
+def tokenize(backend: Tokenizer, texts: Sequence[str]) -> dict[str, tuple[list[int], Ints]]:
+    """Each text's token ids and (tokens, 2) ranges. A range never includes the space before its word."""
+    ids: dict[str, list[int]] = {text: [] for text in texts}
+    offsets: dict[str, list[Ints]] = {text: [np.zeros((0, 2), dtype=np.int32)] for text in ids}
+    chunks = ((text, _first_kept(backend, text, *span), span[1]) for text in ids for span in _chunks(text))
+    while group := list(itertools.islice(chunks, TEXTS_AT_ONCE)):
+        encodings = backend.encode_batch([text[start:end] for text, start, end in group], add_special_tokens=False)
+        for (text, start, _), encoding in zip(group, encodings, strict=True):
+            ranges = [trim(text, start + first, start + last) for first, last in encoding.offsets]
+            ids[text] += encoding.ids
+            offsets[text].append(np.array(ranges, dtype=np.int32).reshape(-1, 2))
+    return {text: (ids[text], np.concatenate(offsets[text])) for text in ids}
+
+
+def _chunks(text: str) -> Iterator[Span]:
+    """Cut before a single space between words, where no tokenizer joins anything; failing that, anywhere."""
+    start = 0
+    while start < len(text):
+        end = min(start + CHARACTERS_AT_ONCE, len(text))
+        space = WORD_GAP.search(text, end, end + CHARACTERS_AT_ONCE)
+        yield start, (start := space.start() if space else end)
+
+
+def _first_kept(backend: Tokenizer, text: str, start: int, end: int) -> int:
+    """If a SentencePiece normaliser deletes a text's first characters, all its offsets come out too low."""
+    while (
+        start < end and text[start] != " " and backend.normalizer and not backend.normalizer.normalize_str(text[start])
+    ):
+        start += 1
+    return start

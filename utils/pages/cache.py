@@ -1,0 +1,177 @@
+"""Pages streamed once into an Arrow file, and read from there through a memory map."""
+
+import hashlib
+import itertools
+import json
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+from filelock import FileLock
+from tqdm import tqdm
+
+from ..data.examples import digest, sample_by_hash
+from ..data.records import read_records, source_fingerprint
+from ..data.sources import Source
+from ..errors import InputError, is_main_process
+from ..files import cache_folder, replacing, write_json
+from .examples import Page, pack_annotations, unpack_annotations
+from .formats import parse_page
+
+CACHE_VERSION = 1
+PAGES_A_BATCH = 64
+
+PLACE = pa.list_(pa.int32(), 4)
+ANNOTATIONS = pa.list_(pa.struct({"long": PLACE, "shorts": pa.list_(PLACE), "yes_no": pa.string()}))
+SCHEMA = pa.schema(
+    {
+        "id": pa.string(),
+        "question": pa.string(),
+        "text": pa.large_string(),
+        "candidates": pa.list_(pa.int32()),
+        "top_level": pa.list_(pa.bool_()),
+        "token_bytes": pa.list_(pa.int32()),
+        "annotations": ANNOTATIONS,
+    }
+)
+
+
+class PageFile:
+    """An Arrow file of pages. One batch is mapped at a time, so memory does not grow with the pages read."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._mapped: tuple[int, Any] = (-1, None)
+
+    def __reduce__(self) -> tuple[type, tuple[Path]]:
+        return PageFile, (self.path,)
+
+    def page(self, number: int) -> Page:
+        """The page with this number in the file."""
+        batch_number, row = divmod(number, PAGES_A_BATCH)
+        if self._mapped[0] != batch_number:
+            with pa.memory_map(str(self.path)) as mapped:
+                self._mapped = batch_number, pa.ipc.open_file(mapped).get_batch(batch_number)
+        cells = {name: self._mapped[1][name][row] for name in SCHEMA.names}
+        return Page(
+            id=cells["id"].as_py(),
+            question=cells["question"].as_py(),
+            text=cells["text"].as_py(),
+            candidates=cells["candidates"].values.to_numpy().reshape(-1, 4).copy(),
+            top_level=cells["top_level"].values.to_numpy(zero_copy_only=False),
+            token_bytes=cells["token_bytes"].values.to_numpy().reshape(-1, 2).copy(),
+            annotations=unpack_annotations(cells["annotations"].as_py()),
+        )
+
+
+@dataclass(frozen=True)
+class PageSet:
+    """A named set of pages, each given as (id, file, number there)."""
+
+    name: str
+    entries: Sequence[tuple[str, PageFile, int]]
+    labelled: bool
+    content: str  # A fingerprint of the files' pages.
+
+    def __len__(self) -> int:
+        return len(self.entries)
+
+    def __getitem__(self, index: int) -> Page:
+        _, file, number = self.entries[index]
+        return file.page(number)
+
+    def __iter__(self) -> Iterator[Page]:
+        return map(self.__getitem__, range(len(self)))
+
+    @property
+    def ids(self) -> list[str]:
+        """The pages' ids, in order."""
+        return [entry[0] for entry in self.entries]
+
+    @property
+    def fingerprint(self) -> str:
+        """A hash of the files' content, and of which of their pages are in the set."""
+        return digest([self.content, self.ids])
+
+    def split(self, count: int, seed: int) -> tuple["PageSet", "PageSet"]:
+        """(a seeded draw of `count` pages, the rest)."""
+        return self.partition(sample_by_hash(self.ids, count, seed))
+
+    def partition(self, ids: set[str]) -> tuple["PageSet", "PageSet"]:
+        """(the pages with these ids, the rest)."""
+        return (
+            replace(self, entries=[entry for entry in self.entries if entry[0] in ids]),
+            replace(self, entries=[entry for entry in self.entries if entry[0] not in ids]),
+        )
+
+
+def join_pages(sets: Sequence[PageSet]) -> PageSet:
+    """Several sets as one."""
+    name = sets[0].name if len(sets) == 1 else f"{sets[0].name} and {len(sets) - 1} more"
+    entries = [entry for part in sets for entry in part.entries]
+    return PageSet(name, entries, all(part.labelled for part in sets), digest(part.content for part in sets))
+
+
+def open_pages(source: Source, cache_dir: str | None = None, rebuild: bool = False) -> PageSet:
+    """The source's pages, from a cache whose key covers the source's content."""
+    key = digest([CACHE_VERSION, source_fingerprint(source.location), source.encoding])
+    path = cache_folder(cache_dir, "pages") / f"{key}.arrow"
+    index_path = path.with_suffix(".json")
+    with FileLock(path.with_suffix(".lock")):
+        if rebuild or not (path.exists() and index_path.exists()):
+            write_json(index_path, _write_cache(source, path), indent=None)
+        index = json.loads(index_path.read_bytes())
+    file = PageFile(path)
+    entries = [(page_id, file, number) for number, page_id in enumerate(index["ids"])]
+    return PageSet(source.name, entries, index["labelled"], index["content"])
+
+
+def _write_cache(source: Source, path: Path) -> dict[str, Any]:
+    labelled: dict[str, bool] = {}
+    content = hashlib.sha256()
+    pages = _checked_pages(source, labelled)
+    with replacing(path) as scratch, pa.ipc.new_file(str(scratch), SCHEMA) as writer:
+        while batch := list(itertools.islice(pages, PAGES_A_BATCH)):
+            writer.write_batch(_record_batch(batch))
+            for page in batch:
+                content.update(digest([page.id, page.fingerprint, page.annotations]).encode() + page.text.encode())
+                content.update(page.top_level.tobytes())
+        if not labelled:
+            raise InputError(f"{source.location} holds no pages.")
+    return {"ids": list(labelled), "labelled": all(labelled.values()), "content": content.hexdigest()[:32]}
+
+
+def _checked_pages(source: Source, labelled: dict[str, bool]) -> Iterator[Page]:
+    """Fills `labelled` with each page's id, and whether it has annotations."""
+    records = read_records(source.location, encoding=source.encoding)
+    for location, record in tqdm(
+        records, f"Caching {source.name}", unit="page", delay=2, disable=not is_main_process()
+    ):
+        page = parse_page(record, location)
+        if page.id in labelled:
+            raise InputError(f"{location}: the id {page.id} is used twice. Ids must be unique within a dataset.")
+        labelled[page.id] = bool(page.annotations)
+        if labelled[page.id] != next(iter(labelled.values())):
+            raise InputError(
+                f"{location}: some pages have annotations and some have none. Keep them in separate files; "
+                "an unanswerable page has an annotation whose offsets are -1."
+            )
+        yield page
+
+
+def _record_batch(pages: Iterable[Page]) -> pa.RecordBatch:
+    rows = [
+        (
+            page.id,
+            page.question,
+            page.text,
+            page.candidates.ravel(),
+            page.top_level,
+            page.token_bytes.ravel(),
+            pack_annotations(page.annotations),
+        )
+        for page in pages
+    ]
+    return pa.record_batch(dict(zip(SCHEMA.names, zip(*rows, strict=True), strict=True)), SCHEMA)

@@ -1,0 +1,96 @@
+"""Which candidates of a page are trained on, and which are read."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..numerics import Floats, Ints
+from .cache import PageSet
+from .candidate_scores import CandidateScores
+from .examples import Page, training_answer
+
+# Keeps a draw possible on a page whose candidates the ranker all gave 0.
+LEAST_WEIGHT = 1e-12
+NEGATIVE_PAGES, NEGATIVE_CANDIDATES = 1, 2  # Separate streams of one seed.
+
+
+@dataclass(frozen=True)
+class Selection:
+    """The candidates that a stage considers: by default all, or a cut by an earlier stage's scores."""
+
+    top_level_only: bool = False
+    scores: CandidateScores | None = None
+    top_k: int | None = None
+    least_score: float = 0.0
+
+    def of(self, page: Page) -> list[int]:
+        """The indices of the page's candidates that are considered."""
+        return self.by(page, self.scores.of(page) if self.scores else None)
+
+    def by(self, page: Page, scores: Floats | None) -> list[int]:
+        """The same, given a score for each candidate in place of the stored ones."""
+        allowed = np.flatnonzero(page.top_level) if self.top_level_only else np.arange(len(page.candidates))
+        if scores is None:
+            return allowed.tolist()
+        allowed = allowed[scores[allowed] >= self.least_score]  # NaN, for a candidate cut earlier, fails too.
+        return sorted(allowed[np.argsort(-scores[allowed], kind="stable")[: self.top_k]].tolist())
+
+
+class TrainingDraw:
+    """Each page's positive, and for each epoch as many negatives, from pages with and without an answer.
+
+    Both are (page, candidate) pairs. `counts` says how often each page is in the training sample.
+    """
+
+    def __init__(
+        self, pages: PageSet, counts: Ints, top_level_only: bool, hard: CandidateScores | None, seed: int
+    ) -> None:
+        self.pages, self.hard, self.seed = pages, hard, seed
+        self.selection = Selection(top_level_only)
+        self.unreachable: list[str] = []  # Pages whose long answer is not among the candidates considered.
+        positives: list[tuple[int, int]] = []
+        self._pages_with_negatives: list[int] = []
+        for number in np.flatnonzero(counts).tolist():
+            page = pages[number]
+            long = training_answer(page.annotations).long
+            gold = [index for index in page.candidates_at(long) if page.top_level[index] or not top_level_only]
+            if gold:
+                positives += [(number, gold[0])] * counts[number]
+            elif long.exists:
+                self.unreachable.append(page.id)
+            if len(self._negatives_of(page)[0]):
+                self._pages_with_negatives += [number] * counts[number]
+        self.positives = np.array(positives, dtype=np.int64).reshape(-1, 2)
+
+    def negatives(self, epochs: int) -> list[Ints]:
+        """The pairs of each epoch. An epoch's draw does not depend on how many epochs there are."""
+        if not self._pages_with_negatives:
+            return []
+        # A page gives a second negative only once every page has given one.
+        orders = (
+            self._random(NEGATIVE_PAGES, epoch).permutation(self._pages_with_negatives) for epoch in range(epochs)
+        )
+        wanted = [Counter(np.resize(order, len(self.positives)).tolist()) for order in orders]
+        drawn: list[list[tuple[int, int]]] = [[] for _ in wanted]
+        for number in sorted(set().union(*wanted)):
+            candidates, weights = self._negatives_of(self.pages[number])
+            for epoch, counts in enumerate(wanted):
+                if counts[number]:
+                    chosen = self._random(NEGATIVE_CANDIDATES, epoch, number).choice(
+                        candidates, counts[number], p=weights
+                    )
+                    drawn[epoch] += [(number, candidate) for candidate in chosen.tolist()]
+        return [np.array(pairs, dtype=np.int64).reshape(-1, 2) for pairs in drawn]
+
+    def _random(self, *stream: int) -> np.random.Generator:
+        return np.random.default_rng([self.seed, *stream])
+
+    def _negatives_of(self, page: Page) -> tuple[Ints, np.ndarray | None]:
+        """The candidates that no annotator chose, and their chances: even, or in proportion to 1 - P(none)."""
+        chosen = {index for annotation in page.annotations for index in page.candidates_at(annotation.long)}
+        candidates = np.array([index for index in self.selection.of(page) if index not in chosen], dtype=np.int64)
+        if self.hard is None:
+            return candidates, None
+        weights = np.fmax(self.hard.of(page)[candidates].astype(np.float64), LEAST_WEIGHT)
+        return candidates, weights / weights.sum()

@@ -1,0 +1,126 @@
+"""A Natural Questions page, its annotations, and an answer to it."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..data.examples import AnswerType
+
+YES_NO_TYPES = {"YES": AnswerType.YES, "NO": AnswerType.NO}
+
+
+class Place(NamedTuple):
+    """A half-open range of a page's tokens, and of its HTML's bytes. -1 means unknown; all four, no answer."""
+
+    start_token: int = -1
+    end_token: int = -1
+    start_byte: int = -1
+    end_byte: int = -1
+
+    @property
+    def exists(self) -> bool:
+        """Whether it is a range at all, and not "no answer"."""
+        return self.start_token >= 0 or self.start_byte >= 0
+
+    def matches(self, other: "Place") -> bool:
+        """Whether two ranges are equal by the official rule: the same tokens or the same bytes."""
+        return (self.start_token >= 0 and self[:2] == other[:2]) or (self.start_byte >= 0 and self[2:] == other[2:])
+
+
+class Answer(NamedTuple):
+    """What one annotator, or the system, gave for a page. Only the system gives scores."""
+
+    long: Place = Place()
+    shorts: tuple[Place, ...] = ()
+    yes_no: str = "NONE"
+    long_score: float = 0.0
+    short_score: float = 0.0
+
+    @property
+    def has_short(self) -> bool:
+        """Whether it has short spans, YES or NO."""
+        return bool(self.shorts) or self.yes_no != "NONE"
+
+    @property
+    def answer_type(self) -> AnswerType:
+        """Which of the five types it is."""
+        if self.yes_no in YES_NO_TYPES:
+            return YES_NO_TYPES[self.yes_no]
+        return AnswerType.SHORT if self.shorts else AnswerType.LONG if self.long.exists else AnswerType.NONE
+
+    @property
+    def covering_tokens(self) -> tuple[int, int]:
+        """The one range that covers all the short spans."""
+        return min(place.start_token for place in self.shorts), max(place.end_token for place in self.shorts)
+
+
+Annotations = tuple[Answer, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Page:
+    """A question with a whole Wikipedia page, and that page's candidate long answers."""
+
+    id: str
+    question: str
+    text: str  # The tokens, joined by single spaces.
+    candidates: NDArray[np.integer]  # (candidates, 4): the fields of Place
+    top_level: NDArray[np.bool_]
+    token_bytes: NDArray[np.integer]  # (tokens, 2); empty where the input has none
+    annotations: Annotations  # empty where the labels are hidden
+
+    def place(self, candidate: int) -> Place:
+        """The range of the candidate with this index."""
+        return Place(*self.candidates[candidate].tolist())
+
+    def candidates_at(self, place: Place) -> list[int]:
+        """The indices of the candidates with just these tokens."""
+        return np.flatnonzero((self.candidates[:, :2] == place[:2]).all(axis=1)).tolist()
+
+    @property
+    def fingerprint(self) -> str:
+        """A hash of the question and the candidates. It is the same in every format, and stored files hold it."""
+        tokens = self.candidates[:, :2].astype("<i4").tobytes()
+        return hashlib.sha256(self.question.encode() + b"\0" + tokens).hexdigest()[:16]
+
+
+def enough_votes(votes: int, annotations: Sequence[Answer]) -> bool:
+    """Whether gold has an answer: if two annotators gave one, or the only annotator did."""
+    return votes >= (1 if len(annotations) == 1 else 2)
+
+
+def gold_has_long(annotations: Sequence[Answer]) -> bool:
+    """Whether enough annotators gave a long answer."""
+    return enough_votes(sum(annotation.long.exists for annotation in annotations), annotations)
+
+
+def gold_has_short(annotations: Sequence[Answer]) -> bool:
+    """Whether enough annotators gave a short answer."""
+    return enough_votes(sum(annotation.has_short for annotation in annotations), annotations)
+
+
+def training_answer(annotations: Sequence[Answer]) -> Answer:
+    """One target from several annotations: the long answer with most votes, with a short answer if gold has one."""
+    if not gold_has_long(annotations):
+        return Answer()
+    votes = Counter(annotation.long for annotation in annotations if annotation.long.exists)
+    chosen = max(annotations, key=lambda annotation: (votes[annotation.long], annotation.has_short))
+    return chosen if gold_has_short(annotations) else Answer(chosen.long)
+
+
+def pack_annotations(annotations: Annotations) -> list[dict[str, object]]:
+    """Annotations as the rows that Arrow stores."""
+    return [
+        {"long": annotation.long, "shorts": annotation.shorts, "yes_no": annotation.yes_no}
+        for annotation in annotations
+    ]
+
+
+def unpack_annotations(rows: Sequence[dict]) -> Annotations:
+    """The reverse of `pack_annotations`."""
+    return tuple(Answer(Place(*row["long"]), tuple(Place(*p) for p in row["shorts"]), row["yes_no"]) for row in rows)

@@ -1,0 +1,118 @@
+"""Answer sets of pages, fit the two thresholds, and score the answers."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from ..errors import check_range
+from .examples import Annotations, Answer, gold_has_long
+from .logits import ReadCandidate, ReadPage
+from .metrics import JUDGES, Outcome, ThresholdSearch, at_threshold, fit_threshold, official_scores
+from .stacking import ShortScore, StackedPage, Weights, rank_answers
+
+UNFITTED_THRESHOLD = 0.5
+
+Thresholds = dict[str, float]
+"""By kind: "long" and "short"."""
+PageScorer = Callable[[Mapping[str, Answer], Mapping[str, Annotations]], dict[str, float]]
+
+
+@dataclass(frozen=True)
+class AnswerArguments:
+    """The flags that say when a page is answered."""
+
+    threshold_search: ThresholdSearch = field(
+        default="exact", metadata={"help": "For pages: how thresholds are fitted. golden is the paper's search."}
+    )
+    short_score: ShortScore = field(
+        default="max", metadata={"help": "For pages: the max (the paper's) or the sum of P(short), P(yes) and P(no)."}
+    )
+    long_threshold: float | None = field(
+        default=None, metadata={"help": "For pages: abstain below this. If not given, it is fitted on validation."}
+    )
+    short_threshold: float | None = field(default=None, metadata={"help": "Likewise for short answers."})
+
+    def __post_init__(self) -> None:
+        check_range(self, "long_threshold", "short_threshold", least=0, most=1)
+
+
+@dataclass(frozen=True)
+class AnsweredPages:
+    """A dataset of pages, each with its best candidates, their answers and the short answers' texts."""
+
+    name: str
+    pages: Sequence[ReadPage]
+    ranked: Sequence[list[tuple[ReadCandidate, Answer, str]]]
+
+    @property
+    def labelled(self) -> bool:
+        """Whether it has annotations to be scored against."""
+        return bool(self.pages[0].annotations)
+
+    @property
+    def answers(self) -> list[Answer]:
+        """Each page's best answer. A page with no candidate read abstains."""
+        return [ranked[0][1] if ranked else Answer() for ranked in self.ranked]
+
+
+def answer_pages(
+    name: str, stacked: Sequence[StackedPage], weights: Weights, settings: AnswerArguments, max_words: int, count: int
+) -> AnsweredPages:
+    """The `count` best answers to each page of a dataset."""
+    ranked = [rank_answers(page, weights, settings.short_score, max_words, count) for page in stacked]
+    return AnsweredPages(name, [page.page for page in stacked], ranked)
+
+
+def _pairs(datasets: Sequence[AnsweredPages]) -> list[tuple[Answer, ReadPage]]:
+    return [
+        pair for dataset in datasets if dataset.labelled for pair in zip(dataset.answers, dataset.pages, strict=True)
+    ]
+
+
+def outcomes(datasets: Sequence[AnsweredPages], kind: str) -> list[Outcome]:
+    """How each labelled page went, for the `kind` "long" or "short"."""
+    return [JUDGES[kind](answer, page.annotations) for answer, page in _pairs(datasets)]
+
+
+def choose_thresholds(validation: Sequence[AnsweredPages], settings: AnswerArguments) -> Thresholds:
+    """The user's thresholds; else those fitted on the validation pages together; else one half."""
+    thresholds = {}
+    for kind in JUDGES:
+        given = getattr(settings, f"{kind}_threshold")
+        if given is None and validation:
+            given = fit_threshold(outcomes(validation, kind), settings.threshold_search)
+        thresholds[kind] = UNFITTED_THRESHOLD if given is None else given
+    return thresholds
+
+
+def score_pages(
+    datasets: Sequence[AnsweredPages], split: str, thresholds: Thresholds, scorer: PageScorer = official_scores
+) -> dict[str, float]:
+    """The flat figures of `eval_results.json` or `predict_results.json`, pooled and for each labelled dataset."""
+    labelled = [dataset for dataset in datasets if dataset.labelled]
+    results = {f"{split}_{kind}_threshold": value for kind, value in thresholds.items()}
+    groups = {split: labelled} | {f"{split}_{dataset.name}": [dataset] for dataset in labelled} if labelled else {}
+    for prefix, group in groups.items():
+        results |= {f"{prefix}_{key}": value for key, value in _figures(group, thresholds, scorer).items()}
+    return results
+
+
+def _figures(datasets: Sequence[AnsweredPages], thresholds: Thresholds, scorer: PageScorer) -> dict[str, float]:
+    pairs = _pairs(datasets)
+    official = scorer(
+        {str(number): answer for number, (answer, _) in enumerate(pairs)},
+        {str(number): page.annotations for number, (_, page) in enumerate(pairs)},
+    )
+    figures: dict[str, float] = {"samples": len(pairs)}
+    for kind, threshold in thresholds.items():
+        point = at_threshold(outcomes(datasets, kind), threshold)
+        figures |= {f"{kind}_{name}": 100 * getattr(point, name) for name in ("precision", "recall", "f1")}
+        figures[f"{kind}_best_f1"] = 100 * official[f"{kind}-best-threshold-f1"]
+    figures["f1"] = (figures["long_f1"] + figures["short_f1"]) / 2
+    kept = [
+        any(
+            annotation.long.matches(candidate.place) for annotation in page.annotations for candidate in page.candidates
+        )
+        for _, page in pairs
+        if gold_has_long(page.annotations)
+    ]
+    return figures | ({"candidate_recall": 100 * sum(kept) / len(kept)} if kept else {})

@@ -1,0 +1,69 @@
+"""Read a stage's Natural Questions pages, as its flags ask."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from ..data.examples import held_out_keys
+from ..data.splits import FILE_FLAGS, DataArguments, arrange_splits
+from ..errors import InputError, check_range
+from .cache import PageSet, open_pages
+from .formats import holds_pages
+
+
+@dataclass(frozen=True)
+class PageArguments:
+    """The flags that say which pages and candidates are trained on and read."""
+
+    score_file: list[str] = field(
+        default_factory=list,
+        metadata={"help": "Pages for which only each candidate's five type probabilities are saved, in shards."},
+    )
+    max_score_samples: int | None = field(default=None, metadata={"help": "Pages drawn from each --score_file."})
+    hard_negatives_from: str | None = field(
+        default=None, metadata={"help": "Draw a page's negative in proportion to 1 - P(none) in this run's scores."}
+    )
+    bootstrap: bool = field(default=False, metadata={"help": "Train on a resample drawn with --seed."})
+    candidates_from: str | None = field(
+        default=None, metadata={"help": "Outside training, read only the best candidates by this run's scores."}
+    )
+    top_k: int | None = field(default=None, metadata={"help": "How many of a page's candidates that cut keeps."})
+    min_candidate_score: float | None = field(
+        default=None, metadata={"help": "The cut also drops candidates whose 1 - P(none) is below this."}
+    )
+    top_level_only: bool = field(default=False, metadata={"help": "Skip candidates that lie inside others."})
+
+    def __post_init__(self) -> None:
+        if bool(self.candidates_from) != (self.top_k is not None or self.min_candidate_score is not None):
+            raise InputError("--candidates_from DIR goes together with --top_k K, --min_candidate_score S or both.")
+        check_range(self, "top_k", "max_score_samples", least=1)
+        check_range(self, "min_candidate_score", least=0, most=1)
+
+
+PAGE_ONLY_FLAGS = ("hard_negatives_from", "candidates_from", "top_level_only", "long_threshold", "short_threshold")
+
+
+def data_holds_pages(data: DataArguments, pages: PageArguments, splits: Iterable[str]) -> bool:
+    """Whether a stage's first source holds pages. A later source of the other kind is an error when read."""
+    sources = [source for split in FILE_FLAGS if split in splits for source in data.sources(split)]
+    sources = sources or (data.sources("train") if data.validation_split else [])
+    return bool(pages.score_file) or any(map(holds_pages, sources[:1]))
+
+
+def read_page_splits(
+    data: DataArguments, pages: PageArguments, wanted: set[str], cache_dir: str | None, rebuild: bool
+) -> dict[str, list[PageSet]]:
+    """The page sets of "train", "eval", "predict" and "score"."""
+    sources = data.sources_by_split(wanted) | {"score": data.resolve(pages.score_file)}
+    read = {split: [open_pages(source, cache_dir, rebuild) for source in sources[split]] for split in sources}
+    if unlabelled := [dataset.name for dataset in read["train"] + read["eval"] if not dataset.labelled]:
+        raise InputError(f"{unlabelled[0]} has no annotations, so it can only be a --test_file or a --score_file.")
+
+    def draw(dataset: PageSet, split: str) -> PageSet:
+        limit = pages.max_score_samples if split == "score" else data.limit(split)
+        return dataset.split(limit, data.subset_seed)[0] if limit else dataset
+
+    return arrange_splits(read, data, wanted | {"score"}, _hold_out, draw, lambda dataset: dataset.ids)
+
+
+def _hold_out(pages: PageSet, share: float, seed: int) -> tuple[PageSet, PageSet]:
+    return pages.partition(set(pages.ids) - held_out_keys(pages.ids, share, seed, "pages", pages.name))

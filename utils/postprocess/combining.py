@@ -1,0 +1,112 @@
+"""The ways to combine experts: a small function for each, and METHODS, the table that --method chooses from.
+
+A method takes E experts' aligned scores for one question. It returns an (N, 2) start and end score for each position,
+and the score of giving no answer. The answer is the span (i <= j) with the highest start[i] + end[j].
+One model is a product of one, so every stage decodes through here.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..errors import InputError
+from ..numerics import Floats, log_sum_exp, softmax
+from ..storage.logits import DatasetLogits, QuestionLogits
+from .alignment import Alignment, align
+from .decoding import DecodingArguments, Prediction, best_spans
+
+CombinedScores = tuple[Floats, float]
+
+
+def product_of_experts(experts: Alignment, combination: "Combination") -> CombinedScores:
+    """The paper's method: score(i, j) = sum over experts e of log p_start_e(i) + log p_end_e(j).
+
+    A window's log-probabilities are its logits less a constant, so within a window summed logits pick the same span.
+    """
+    scores = experts.scores.sum(axis=0)
+    # A question has no answer only if none of its windows has one, so its null score is that of the lowest.
+    return scores, experts.nulls.sum(axis=0).min()
+
+
+def mixture_of_experts(experts: Alignment, combination: "Combination") -> CombinedScores:
+    """score(i, j) = log mean_e p_start_e(i) + log mean_e p_end_e(j).
+
+    Each p is a softmax over the question's positions and "no answer", whose one score is halved for start and end.
+    """
+    halves = np.repeat(experts.nulls.min(axis=1)[:, None, None] / 2, 2, axis=2)
+    totals = log_sum_exp(np.concatenate([experts.scores[:, experts.real], halves], axis=1), axis=1)
+    mean = log_sum_exp(np.concatenate([experts.scores, halves], axis=1) - totals, axis=0)[0] - np.log(len(totals))
+    return mean[:-1], mean[-1].sum()
+
+
+def weighted_product(experts: Alignment, combination: "Combination") -> CombinedScores:
+    """score(i, j) = sum over experts e of w_e * (log p_start_e(i) + log p_end_e(j)).
+
+    With a gate, w_e is also multiplied by exp(gate . features_e), which differs from question to question.
+    """
+    weights = combination.weights_for(experts)
+    return np.einsum("e,enk->nk", weights, experts.scores), (weights @ experts.nulls).min()
+
+
+METHODS = {
+    "product": product_of_experts,
+    "mixture": mixture_of_experts,
+    "weighted": weighted_product,
+    "gate": weighted_product,
+}
+FITTED_METHODS = ("weighted", "gate")  # By weight_fitting.py, on the validation files.
+GATE_FEATURES = ("confidence", "entropy", "agreement")
+
+
+@dataclass(frozen=True)
+class Combination:
+    """A method with its fitted numbers.
+
+    `weights` average 1, and are equal if empty. `gate` has a coefficient for each of GATE_FEATURES.
+    """
+
+    method: str = "product"
+    weights: tuple[float, ...] = ()
+    gate: tuple[float, ...] = ()
+
+    def __post_init__(self) -> None:
+        if self.method not in METHODS:
+            raise InputError(f"{self.method} is not a way to combine experts. Choose from {', '.join(METHODS)}.")
+
+    def predict(self, rows: Sequence[QuestionLogits], decoding: DecodingArguments) -> Prediction:
+        """The best spans of one question, given each expert's logits for it."""
+        experts = align(rows, decoding)
+        combine = METHODS[self.method] if experts.real.any() else product_of_experts  # No softmax over no tokens.
+        scores, null = combine(experts, self)
+        return Prediction(best_spans(experts.offsets, scores, experts.limits, decoding.n_best_size), float(null))
+
+    def weights_for(self, alignment: Alignment) -> Floats:
+        """(E,) the experts' weights for one question."""
+        weights = np.array(self.weights or [1.0] * len(alignment.scores))
+        if self.gate:
+            weights *= softmax(gate_features(alignment.log_probabilities()) @ self.gate)
+        return weights / weights.mean()
+
+
+PRODUCT = Combination()
+
+
+def predict_dataset(
+    experts: Sequence[DatasetLogits], decoding: DecodingArguments, combination: Combination = PRODUCT
+) -> list[Prediction]:
+    """A prediction for each question. The experts must hold the same questions in the same order."""
+    return [combination.predict(rows, decoding) for rows in zip(*(expert.rows for expert in experts), strict=True)]
+
+
+def gate_features(log_probabilities: Floats) -> Floats:
+    """What the gate knows of each expert: (experts, 3) from (experts, positions, 2), as means over start and end.
+
+    Confidence is the log of an expert's highest probability. Agreement is the log of its Bhattacharyya
+    coefficient with the experts' mean distribution.
+    """
+    probabilities = np.exp(log_probabilities)
+    confidence = log_probabilities.max(axis=1)
+    entropy = -(probabilities * log_probabilities).sum(axis=1)
+    agreement = np.log(np.sqrt(probabilities * probabilities.mean(axis=0)).sum(axis=1))
+    return np.stack([confidence, entropy, agreement], axis=1).mean(axis=2)

@@ -1,0 +1,96 @@
+"""Exact match and F1 by the rules of the official SQuAD 1.1 and 2.0 scripts, as pure functions.
+
+Each takes one predicted text and one sequence of gold texts for each question, and scores from 0 to 100.
+"""
+
+import itertools
+import math
+from collections.abc import Sequence
+
+from ..data.normalization import normalize_answer
+
+Golds = Sequence[Sequence[str]]
+
+
+def question_scores(prediction: str, golds: Sequence[str], version_2: bool = False) -> tuple[float, float]:
+    """(exact match, F1) from 0 to 1, each against its best gold answer.
+
+    The versions differ where a text normalises to nothing: 1.1 gives it no F1 even if it matches, while
+    2.0 drops such gold answers and takes an empty list to mean that only the empty answer is right.
+    """
+    predicted = normalize_answer(prediction).split()
+    accepted = [normalize_answer(gold).split() for gold in golds]
+    if version_2:
+        accepted = [words for words in accepted if words]
+        if not accepted:
+            return (0.0, 0.0) if predicted else (1.0, 1.0)
+    if predicted and predicted in accepted:
+        return 1.0, 1.0
+    return float(predicted in accepted), max((_word_f1(predicted, words) for words in accepted), default=0.0)
+
+
+def _word_f1(predicted: list[str], gold: list[str]) -> float:
+    shared = sum(min(predicted.count(word), gold.count(word)) for word in set(predicted).intersection(gold))
+    return 2 * shared / (len(predicted) + len(gold)) if shared else 0.0
+
+
+def squad_v1(predictions: Sequence[str], golds: Golds) -> dict[str, float]:
+    """The official 1.1 figures."""
+    exact, f1 = _percentages([question_scores(text, gold) for text, gold in zip(predictions, golds, strict=True)])
+    return {"exact_match": exact, "f1": f1}
+
+
+def squad_v2(
+    predictions: Sequence[str], golds: Golds, null_scores: Sequence[float] | None = None, threshold: float = 0.0
+) -> dict[str, float]:
+    """The official 2.0 figures. A question whose null score is above `threshold` counts as not answered.
+
+    With `null_scores`, the best figures over all thresholds are added.
+    """
+    answered = [question_scores(text, gold, version_2=True) for text, gold in zip(predictions, golds, strict=True)]
+    silent = [float(not gold) for gold in golds]
+    scores = answered
+    if null_scores is not None:
+        scores = [
+            (quiet, quiet) if null > threshold else pair
+            for pair, quiet, null in zip(answered, silent, null_scores, strict=True)
+        ]
+    groups = {
+        "": scores,
+        "HasAns_": [pair for pair, gold in zip(scores, golds, strict=True) if gold],
+        "NoAns_": [pair for pair, gold in zip(scores, golds, strict=True) if not gold],
+    }
+    results: dict[str, float] = {}
+    for prefix, group in groups.items():
+        if group:
+            results[f"{prefix}exact"], results[f"{prefix}f1"] = _percentages(group)
+            results[f"{prefix}total"] = len(group)
+    if null_scores is not None:
+        for column, key in enumerate(("best_exact", "best_f1")):
+            # The official sweep counts any text at all against an unanswerable question, even "the".
+            spoken = [
+                pair[column] if gold else float(not text)
+                for pair, gold, text in zip(answered, golds, predictions, strict=True)
+            ]
+            results[key], results[f"{key}_thresh"] = _best_threshold(null_scores, spoken, silent)
+    return results
+
+
+def _best_threshold(null_scores: Sequence[float], spoken: list[float], silent: list[float]) -> tuple[float, float]:
+    """(score, threshold) of the best cut, given what each question earns when answered and when not.
+
+    Unlike the official sweep, this one never cuts between equal null scores, and its threshold for answering
+    nothing lies below them all. So applying the threshold always gives the score.
+    """
+    finite = sorted((i for i, null in enumerate(null_scores) if math.isfinite(null)), key=null_scores.__getitem__)
+    total = best = sum(silent)
+    threshold = null_scores[finite[0]] - 1 if finite and null_scores[finite[0]] <= 0 else 0.0
+    for null, tied in itertools.groupby(finite, key=null_scores.__getitem__):
+        total += sum(spoken[i] - silent[i] for i in tied)
+        if total > best:
+            best, threshold = total, null
+    return 100 * best / len(silent), float(threshold)
+
+
+def _percentages(scores: Sequence[tuple[float, float]]) -> tuple[float, float]:
+    return 100 * sum(pair[0] for pair in scores) / len(scores), 100 * sum(pair[1] for pair in scores) / len(scores)

@@ -1,0 +1,114 @@
+"""Score the predictions for several datasets: each alone, pooled over questions, and as a mean of datasets."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from ..data.examples import QuestionSet
+from ..data.json_files import read_json
+from ..errors import InputError, logger, some_of
+from ..numerics import Floats
+from .decoding import DecodingArguments, Prediction
+from .metrics import Golds, question_scores, squad_v1, squad_v2
+
+Scorer = Callable[[Sequence[str], Golds, Sequence[float] | None, float], dict[str, float]]
+"""(texts, golds, null margins or None for the 1.1 rules, threshold) to the official scorer's figures."""
+
+RESULT_KEYS = {"exact": "exact_match", "best_exact": "best_exact_match", "best_exact_thresh": "best_exact_match_thresh"}
+
+
+@dataclass(frozen=True)
+class Answered:
+    """A dataset with a prediction for each question."""
+
+    questions: QuestionSet
+    predictions: Sequence[Prediction]
+
+    @property
+    def name(self) -> str:
+        """The dataset's name."""
+        return self.questions.name
+
+    @property
+    def labelled(self) -> bool:
+        """Whether it has gold answers to be scored against."""
+        return self.questions.labelled
+
+    def texts(self, threshold: float = math.inf) -> list[str]:
+        """Each question's answer. Where that is allowed, it is empty if "no answer" wins by more than `threshold`."""
+        limit = threshold if self.questions.may_abstain else math.inf
+        return [
+            "" if prediction.null_margin > limit else prediction.text(example.context)
+            for example, prediction in zip(self.questions.examples, self.predictions, strict=True)
+        ]
+
+    def scores(self, threshold: float) -> Floats:
+        """(questions, 2): exact match and F1, from 0 to 1."""
+        pairs = zip(self.texts(threshold), self.questions.examples, strict=True)
+        return np.array([question_scores(text, example.answers, self.questions.may_abstain) for text, example in pairs])
+
+
+def score_directly(
+    texts: Sequence[str], golds: Golds, margins: Sequence[float] | None, threshold: float
+) -> dict[str, float]:
+    """The `Scorer` that calls the metric functions, and so needs no torch."""
+    return squad_v1(texts, golds) if margins is None else squad_v2(texts, golds, margins, threshold)
+
+
+def score_split(
+    datasets: Sequence[Answered], split: str, threshold: float, scorer: Scorer = score_directly
+) -> dict[str, float]:
+    """The flat figures of `eval_results.json` or `predict_results.json`. Datasets without labels get none."""
+    labelled = [dataset for dataset in datasets if dataset.labelled]
+    if not labelled:
+        return {}
+    by_dataset = {dataset.questions.name: _official([dataset], threshold, scorer) for dataset in labelled}
+    sizes = {dataset.questions.name: len(dataset.questions) for dataset in labelled}
+    results: dict[str, float] = {"samples": sum(sizes.values())}
+    for key in ("f1", "exact_match"):
+        results[key] = sum(by_dataset[name][key] * size for name, size in sizes.items()) / results["samples"]
+        results[f"macro_{key}"] = sum(figures[key] for figures in by_dataset.values()) / len(by_dataset)
+    abstaining = [dataset for dataset in labelled if dataset.questions.may_abstain]
+    if abstaining:
+        results["null_score_diff_threshold"] = threshold
+        pooled = _official(abstaining, threshold, scorer)
+        results |= {key: value for key, value in pooled.items() if key.startswith("best_")}
+    for name, figures in by_dataset.items():
+        results |= {f"{name}_{key}": value for key, value in figures.items()} | {f"{name}_samples": sizes[name]}
+    return {f"{split}_{key}": value for key, value in results.items()}
+
+
+def _official(datasets: Sequence[Answered], threshold: float, scorer: Scorer) -> dict[str, float]:
+    texts = [text for dataset in datasets for text in dataset.texts()]
+    golds = [example.answers for dataset in datasets for example in dataset.questions.examples]
+    margins = [prediction.null_margin for dataset in datasets for prediction in dataset.predictions]
+    figures = scorer(texts, golds, margins if datasets[0].questions.may_abstain else None, threshold)
+    return {RESULT_KEYS.get(key, key): value for key, value in figures.items() if key != "total"}
+
+
+def null_threshold(decoding: DecodingArguments, earlier_results: dict[str, float]) -> float:
+    """The user's threshold; else the one tuned on the validation data, once that has been scored; else 0."""
+    if decoding.null_score_diff_threshold is not None:
+        return decoding.null_score_diff_threshold
+    return earlier_results.get("eval_best_f1_thresh", 0.0)
+
+
+def score_file(path: Path, gold: QuestionSet) -> dict[str, float]:
+    """The official scorer's figures for a file of `{id: text}`. A question that it lacks scores zero."""
+    predictions = read_json(path)
+    if not isinstance(predictions, dict) or not all(isinstance(text, str) for text in predictions.values()):
+        raise InputError(f"{path} must be one JSON object from question ids to answer texts, like predictions.json.")
+    if not gold.labelled:
+        raise InputError(f"{gold.name} has no answers to score against.")
+    missing = [example.id for example in gold.examples if example.id not in predictions]
+    if len(missing) == len(gold):
+        raise InputError(f"{path} answers none of the questions of {gold.name}, such as {missing[0]}.")
+    if missing:
+        logger.warning(f"{len(missing):,} questions have no prediction and score zero: {some_of(missing)}.")
+    golds = [example.answers for example in gold.examples]
+    # The stand-in for a missing prediction must be wrong: nothing where there is an answer, something where not.
+    texts = [predictions.get(example.id, "" if example.answers else "missing") for example in gold.examples]
+    return squad_v2(texts, golds) if gold.may_abstain else squad_v1(texts, golds)

@@ -1,0 +1,1 @@
+"""Tables, intervals, plots and report.html. No torch."""

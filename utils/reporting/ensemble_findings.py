@@ -1,0 +1,117 @@
+"""From the answers of an ensemble and its rivals to intervals, tables and cases."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..data.normalization import normalize_answer
+from ..postprocess.calibration import CUT_OFFS, Confidences
+from ..postprocess.combining import FITTED_METHODS, GATE_FEATURES, Combination
+from ..postprocess.metrics import question_scores
+from ..postprocess.scoring import Answered
+from ..storage.saved_runs import SPLITS, SavedRun
+from .disagreements import ModelAnswer, make_case
+from .findings import Findings, Row, choose_reference
+from .intervals import Comparison, compare
+from .tables import SPLIT_TITLES, Table, score_tables
+
+ENSEMBLE = "ensemble"
+
+
+def ensemble_findings(
+    rows: Mapping[str, Row],
+    without_one: Mapping[str, Row],
+    runs: Sequence[SavedRun],
+    names: Sequence[str],
+    baseline: bool,
+) -> Findings:
+    """Tables, intervals and cases of `rows`, which end with the ensemble. `names` are those of `runs`."""
+    ensemble, datasets = rows[ENSEMBLE], runs[0].datasets
+    experts = [names[member] for member in ensemble.members]
+    findings = Findings("contexts", ENSEMBLE, {name: row.results for name, row in rows.items()})
+    for name, row in {**rows, **without_one}.items():
+        scored = {dataset.questions.name for dataset in row.labelled("predict")}
+        fitted_on = scored & set(datasets["eval"] if row.combination.method in FITTED_METHODS else ())
+        findings.few_shot[name] = fitted_on.union(*(runs[member].lineage.among(scored) for member in row.members))
+    fitted = [name for name, row in rows.items() if row.combination.method in FITTED_METHODS]
+    for split in filter(ensemble.labelled, SPLITS):
+        note = f"Cross-validated by context: {', '.join(fitted)}." if fitted and split == "eval" else ""
+        findings.scores += score_tables(split, datasets[split], findings.results, findings.few_shot, note)
+    reference = choose_reference(findings.results, [names[len(experts)]] if baseline else [], experts)
+    findings.add_comparisons(rows, without_one, reference, compare_rows)
+    findings.fitted.append(weight_table(experts, {name: row.combination for name, row in rows.items()}))
+    add_cases(findings, {name: rows[name] for name in [reference, *experts, ENSEMBLE]})
+    return findings
+
+
+def compare_rows(split: str, rows: Mapping[str, Row], reference: str) -> list[Comparison]:
+    """F1 and exact match of every row against the reference, resampling contexts."""
+    tallies = {}
+    for datasets in zip(*(row.labelled(split) for row in rows.values()), strict=True):
+        questions, numbers = datasets[0].questions, dict[str, int]()
+        contexts = [numbers.setdefault(example.context, len(numbers)) for example in questions.examples]
+        scores = [dataset.scores(row.thresholds[split]) for dataset, row in zip(datasets, rows.values(), strict=True)]
+        earned = np.stack(scores, axis=-1)[:, ::-1]
+        tallies[questions.name] = np.zeros((len(numbers), *earned.shape[1:], 2))
+        np.add.at(tallies[questions.name], contexts, np.stack([earned, np.ones_like(earned)], axis=-1))
+    return compare(split, ["F1", "EM"], list(rows), reference, tallies)
+
+
+def weight_table(experts: Sequence[str], combinations: Mapping[str, Combination]) -> Table:
+    """The experts' weights under the ensemble's method, and under any other fitted one."""
+    shown = [
+        combination
+        for name, combination in combinations.items()
+        if name == ENSEMBLE or combination.method in FITTED_METHODS
+    ]
+    rows = [
+        ["method", *experts],
+        *([combination.method, *(f"{weight:.2f}" for weight in combination.weights)] for combination in shown),
+    ]
+    note = f"The {ENSEMBLE} is the last row."
+    for gate in filter(None, (combination.gate for combination in shown)):
+        terms = " ".join(f"{value:+.2f} {feature}" for feature, value in zip(GATE_FEATURES, gate, strict=True))
+        note += f" For each question the gate multiplies an expert's weight by exp({terms})."
+    return Table("Weights:", rows, note)
+
+
+def add_calibration(findings: Findings, splits: Mapping[str, Confidences]) -> float:
+    """Fit the temperature, and add the table of calibration. Returns it; 1 without validation files."""
+    temperature = splits["eval"].fit_temperature() if "eval" in splits else 1.0
+    rows = [["files", "error before", "error after", *(f"from {cut_off:g}" for cut_off in CUT_OFFS)]]
+    for split, answers in splits.items():
+        before, after = answers.error(1.0), answers.error(temperature)
+        findings.results[ENSEMBLE][f"{split}_calibration_error"] = after
+        kept = (answers.above(cut_off, temperature) for cut_off in CUT_OFFS)
+        cells = ("none" if math.isnan(exact) else f"{share:.0f}%, EM {exact:.0f}" for share, exact in kept)
+        name = SPLIT_TITLES[split].lower() + (" (fitted)" if split == "eval" else "")
+        rows.append([name, f"{before:.1f}", f"{after:.1f}", *cells])
+    if splits:
+        title = f"Calibration at temperature {temperature:.2f}, and the answers that reach each probability:"
+        findings.fitted.append(
+            Table(title, rows, "" if "eval" in splits else "There are no validation files to fit on.")
+        )
+    return temperature
+
+
+def add_cases(findings: Findings, rows: Mapping[str, Row]) -> None:
+    """Add the questions on which the rows disagree. `rows` starts with the reference and ends with the ensemble."""
+    findings.add_disagreements(rows, lambda split, row, dataset: dataset.texts(row.thresholds[split]), _differ, _case)
+
+
+def _differ(texts: Sequence[str]) -> bool:
+    return len(set(texts)) > 1 and len(set(map(normalize_answer, texts))) > 1
+
+
+def _case(label: str, number: int, answered: Mapping[str, Answered], texts: Mapping[str, str]) -> dict[str, Any]:
+    questions = answered[ENSEMBLE].questions
+    example, answers = questions.examples[number], []
+    for name, text in texts.items():
+        credit = question_scores(text, example.answers, questions.may_abstain)[1]
+        answers.append(
+            ModelAnswer(name, text, credit, answered[name].predictions[number].spans[0][:2] if text else None)
+        )
+    gold = (example.answers, example.spans) if questions.labelled else None
+    return make_case(label, example.id, example.question, example.context, gold, answers)

@@ -1,0 +1,112 @@
+"""What an evaluation-only stage has found, for its printed tables, `results.csv` and `report.html`."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from ..pages.metrics import Point
+from ..postprocess.combining import PRODUCT, Combination
+from ..storage.saved_runs import SPLITS, SavedRun, short_names
+from .disagreements import MOST_CASES, evenly_spaced
+from .intervals import Comparison
+from .tables import SPLIT_TITLES, Table, interval_table
+
+Curves = dict[str, dict[str, tuple[Sequence[Point], Point]]]
+
+
+@dataclass
+class Row:
+    """One model or combination, as a row of the tables, with its answers to questions or to pages."""
+
+    answered: dict[str, list[Any]] = field(
+        default_factory=dict
+    )  # By split, an `Answered` or `AnsweredPages` a dataset.
+    thresholds: dict[str, float] = field(default_factory=dict)  # For questions by split, for pages by kind of answer.
+    results: dict[str, float] = field(default_factory=dict)
+    members: Sequence[int] = ()  # The indices of the runs that it combines.
+    combination: Combination = PRODUCT
+
+    def labelled(self, split: str) -> list[Any]:
+        """The datasets of a split that are scored."""
+        return [dataset for dataset in self.answered[split] if dataset.labelled]
+
+    def results_of(self, split: str) -> dict[str, float]:
+        """The figures of one split."""
+        return {key: value for key, value in self.results.items() if key.startswith(f"{split}_")}
+
+
+@dataclass
+class Findings:
+    """Everything that the tables and the report show."""
+
+    unit: str  # What is resampled.
+    combined: str  # The name of the stage's own row.
+    results: dict[str, dict[str, float]] = field(default_factory=dict)  # The figures of each row.
+    definition: dict[str, Any] = field(default_factory=dict)  # Method, weights and thresholds.
+    fitted_on_validation: bool = False  # And not cross-validated, so that its scores there are too high.
+    few_shot: dict[str, set[str]] = field(default_factory=dict)
+    scores: list[Table] = field(default_factory=list)
+    comparisons: list[Comparison] = field(default_factory=list)  # With the baseline, or else the best member.
+    left_out: list[Comparison] = field(default_factory=list)  # Of the combination less one member, with the whole.
+    fitted: list[Table] = field(default_factory=list)
+    curves: dict[str, Curves] = field(default_factory=dict)  # By split.
+    cases: list[dict[str, Any]] = field(default_factory=list)
+    disagreements: int = 0  # Of which `cases` is a sample.
+
+    def intervals(self, comparisons: Sequence[Comparison], gains: bool = True) -> list[Table]:
+        """Tables of the comparisons of F1. `results.csv` has exact match too."""
+        notes = {"eval": "Weights and thresholds were fitted on these very files."} if self.fitted_on_validation else {}
+        return [
+            replace(interval_table(comparison, self.unit, self.few_shot, gains), note=notes.get(comparison.split, ""))
+            for comparison in comparisons
+            if "F1" in comparison.measure
+        ]
+
+    def add_comparisons(
+        self,
+        rows: Mapping[str, Row],
+        without_one: Mapping[str, Row],
+        reference: str,
+        compare_rows: Callable[[str, Mapping[str, Row], str], list[Comparison]],
+    ) -> None:
+        """Compare every row with the reference, and the combination with itself less each member."""
+        whole = rows[self.combined]
+        for split in filter(whole.labelled, SPLITS):
+            self.comparisons += compare_rows(split, rows, reference)
+            if without_one:
+                self.left_out += compare_rows(split, {self.combined: whole, **without_one}, self.combined)
+
+    def add_disagreements(
+        self,
+        rows: Mapping[str, Row],
+        answers_of: Callable[[str, Row, Any], Sequence[Any]],
+        differ: Callable[[Sequence[Any]], bool],
+        case_of: Callable[[str, int, Mapping[str, Any], Mapping[str, Any]], dict[str, Any]],
+    ) -> None:
+        """Count the questions or pages whose answers `differ` between rows, and make cases of a sample of them."""
+        datasets = [
+            (split, dataset.name) for split in reversed(SPLITS) for dataset in rows[self.combined].answered[split]
+        ]
+        for split, name in datasets:
+            answered = {model: twin for model in rows for twin in rows[model].answered[split] if twin.name == name}
+            given = {model: answers_of(split, rows[model], dataset) for model, dataset in answered.items()}
+            differing = [number for number, answers in enumerate(zip(*given.values(), strict=True)) if differ(answers)]
+            self.disagreements += len(differing)
+            for number in evenly_spaced(differing, max(MOST_CASES // len(datasets), 1)):
+                answers = {model: given[model][number] for model in given}
+                self.cases.append(case_of(f"{SPLIT_TITLES[split].lower()}: {name}", number, answered, answers))
+
+
+def choose_reference(results: dict[str, dict[str, float]], baselines: Sequence[str], members: Sequence[str]) -> str:
+    """The row that gains are measured from: the baseline, else the best member on the validation files."""
+    return baselines[0] if baselines else max(members, key=lambda name: results[name].get("eval_f1", 0))
+
+
+def row_names(
+    members: Sequence[SavedRun], others: Sequence[SavedRun], baseline: bool, taken: Sequence[str]
+) -> list[str]:
+    """A name for each member, then for each other run. With `baseline`, the first of the others is marked so."""
+    names = short_names([*members, *others], taken)
+    if baseline:
+        names[len(members)] += " (baseline)"
+    return names

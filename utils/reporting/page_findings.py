@@ -1,0 +1,134 @@
+"""From the answers of a stack and its rivals to intervals, curves and cases."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from ..data.examples import Span
+from ..pages.candidates import word_offsets
+from ..pages.examples import Answer, Place, training_answer
+from ..pages.logits import ReadCandidate
+from ..pages.metrics import JUDGES, at_threshold, curve
+from ..pages.scoring import AnsweredPages, Thresholds, outcomes
+from ..pages.stacking import Weights
+from ..storage.saved_runs import SPLITS
+from .disagreements import ModelAnswer, evenly_spaced, make_case
+from .findings import Curves, Findings, Row, choose_reference
+from .intervals import Comparison, compare
+from .tables import Table, page_tables
+
+STACK = "stack"
+MOST_CURVE_POINTS = 400
+
+
+def stack_findings(
+    rows: Mapping[str, Row], without_one: Mapping[str, Row], readers: Sequence[str], weights: Weights
+) -> Findings:
+    """Tables, intervals, curves and cases of `rows`: any baseline, the `readers`, and last the stack."""
+    findings = Findings("pages", STACK, {name: row.results for name, row in rows.items()}, fitted_on_validation=True)
+    reference = choose_reference(findings.results, [name for name in rows if name not in (*readers, STACK)], readers)
+    for split in filter(rows[STACK].labelled, SPLITS):
+        datasets = [dataset.name for dataset in rows[STACK].answered[split]]
+        findings.scores += page_tables(split, datasets, findings.results)
+        findings.curves[split] = page_curves(split, rows)
+    findings.add_comparisons(rows, without_one, reference, compare_page_rows)
+    add_page_cases(findings, {reference: rows[reference], **rows})
+    cells = [["model", "type weight", "word weight", "long threshold", "short threshold"]]
+    for name, row in rows.items():
+        shares = (f"{of_kind[readers.index(name)]:.3f}" if name in readers else "" for of_kind in weights)
+        cells.append([name, *shares, *(f"{threshold:.3f}" for threshold in row.thresholds.values())])
+    findings.fitted.append(Table("Weights and thresholds:", cells))
+    return findings
+
+
+def compare_page_rows(split: str, rows: Mapping[str, Row], reference: str) -> list[Comparison]:
+    """Long and short F1 of every row against the reference, resampling pages.
+
+    F1 is 2 * right / (given + gold), at thresholds that stay as they were fitted.
+    """
+    tallies = {}
+    for datasets in zip(*(row.labelled(split) for row in rows.values()), strict=True):
+        tally = tallies[datasets[0].name] = np.zeros((len(datasets[0].pages), len(JUDGES), len(rows), 2))
+        for model, (dataset, row) in enumerate(zip(datasets, rows.values(), strict=True)):
+            for measure, kind in enumerate(JUDGES):
+                has_gold, answered, correct, score = np.array(outcomes([dataset], kind), dtype=float).T
+                given = answered * (score >= row.thresholds[kind])
+                tally[:, measure, model] = np.stack([2 * given * correct, given + has_gold], axis=1)
+    return compare(split, [f"{kind} F1" for kind in JUDGES], list(rows), reference, tallies)
+
+
+def page_curves(split: str, rows: Mapping[str, Row]) -> Curves:
+    """Each row's precision-recall curves, with the points of its thresholds."""
+    curves: Curves = {kind: {} for kind in JUDGES}
+    for kind, models in curves.items():
+        for name, row in rows.items():
+            judged = outcomes(row.answered[split], kind)
+            models[name] = evenly_spaced(curve(judged), MOST_CURVE_POINTS), at_threshold(judged, row.thresholds[kind])
+    return curves
+
+
+def add_page_cases(findings: Findings, rows: Mapping[str, Row]) -> None:
+    """Add the pages on which the rows disagree. `rows` starts with the reference and ends with the stack."""
+    findings.add_disagreements(
+        rows,
+        lambda split, row, dataset: [_given(answer, row.thresholds) for answer in dataset.answers],
+        lambda answers: len(set(answers)) > 1,
+        _case,
+    )
+
+
+def _given(answer: Answer, thresholds: Thresholds) -> Answer:
+    long = answer.long if answer.long_score >= thresholds["long"] else Place()
+    return Answer(long, answer.shorts, answer.yes_no) if answer.short_score >= thresholds["short"] else Answer(long)
+
+
+def _case(label: str, number: int, answered: Mapping[str, AnsweredPages], answers: Mapping[str, Answer]) -> dict:
+    """The context is the candidates that gold or some answer lies in, each under its number."""
+    *_, page = pages = [dataset.pages[number] for dataset in answered.values()]
+    read = {candidate.place[:2]: candidate for twin in pages for candidate in twin.candidates}
+    gold = training_answer(page.annotations)
+    holders = {answer: _holder(answer, list(read.values())) for answer in (gold, *answers.values())}
+    context, starts = "", {}
+    for index, text in sorted({(candidate.index, candidate.context) for candidate in holders.values() if candidate}):
+        context += ("\n\n" if context else "") + f"[{index}] "
+        starts[index] = len(context)
+        context += text
+
+    def describe(answer: Answer) -> tuple[str, Span | None]:
+        if (holder := holders[answer]) is None:
+            return ("a candidate that was not read" if answer.long.exists else ""), None
+        first = starts[holder.index]
+        span, short = (first, first + len(holder.context)), answer.yes_no if answer.has_short else ""
+        if answer.shorts:
+            words = np.searchsorted(holder.word_places[:, 0], answer.covering_tokens)
+            inside = first + word_offsets(holder.context.split(" "))[words[0] : words[1]]
+            span = (int(inside[0, 0]), int(inside[-1, 1])) if len(inside) else span
+            short = context[span[0] : span[1]]
+        long = f"[{holder.index}]" if answer.long.exists else "no long answer"
+        return f"{long}, {short or 'no short answer'}", span
+
+    model_answers = []
+    for name, answer in answers.items():
+        judged = [judge(answer, page.annotations) for judge in JUDGES.values()]
+        credit = sum(outcome.correct or not (outcome.has_gold or outcome.answered) for outcome in judged) / len(judged)
+        text, span = describe(answer)
+        model_answers.append(ModelAnswer(name, text, credit, span))
+    text, span = describe(gold)
+    shown = ([text] if text else [], [span] if span else []) if page.annotations else None
+    return make_case(label, page.id, page.question, context, shown, model_answers)
+
+
+def _holder(answer: Answer, candidates: Sequence[ReadCandidate]) -> ReadCandidate | None:
+    if answer.long.exists:
+        return next((candidate for candidate in candidates if candidate.place.matches(answer.long)), None)
+    if not answer.shorts:
+        return None
+    start, end = answer.covering_tokens
+    return next(
+        (
+            candidate
+            for candidate in candidates
+            if candidate.place.start_token <= start and end <= candidate.place.end_token
+        ),
+        None,
+    )

@@ -1,0 +1,69 @@
+"""The output directory of an evaluation-only stage: its tables, its report and `ensemble.json`."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from ..errors import InputError
+from ..files import write_csv, write_text
+from ..storage.run_directory import RunDirectory
+from ..storage.saved_runs import SavedRun, write_definition
+from .findings import Findings
+from .tables import markdown, spreadsheet_rows
+
+TABLES = "results.md"
+
+
+@dataclass(frozen=True)
+class ScoreArguments:
+    """The flags with which an evaluation-only script only scores a file."""
+
+    score: str = field(
+        default="", metadata={"help": "Only score this file of predictions, as the official script would."}
+    )
+    gold: str = field(default="", metadata={"help": "The labelled data that --score is checked against."})
+
+    def __post_init__(self) -> None:
+        if bool(self.score) != bool(self.gold):
+            raise InputError("--score PREDICTIONS and --gold FILE go together.")
+
+
+@dataclass(frozen=True)
+class Summary:
+    """An evaluation-only stage's output directory. If it `is_finished`, this very run is already there."""
+
+    directory: RunDirectory
+    members: Sequence[SavedRun]
+    is_finished: bool
+
+    def finish(self, findings: Findings) -> None:
+        """Write `ensemble.json`, the tables and the report, and mark the run as done."""
+        from .report import render_report  # matplotlib would double the time that --help takes.
+
+        path, comparisons = self.directory.path, findings.comparisons + findings.left_out
+        write_definition(path, self.members, findings.definition)
+        write_text(path / TABLES, markdown([*findings.scores, *findings.intervals(comparisons), *findings.fitted]))
+        rows = spreadsheet_rows(comparisons, findings.few_shot, findings.fitted_on_validation)
+        write_csv(path / "results.csv", rows, "utf-8-sig")  # The byte-order mark makes Excel read it as UTF-8.
+        write_text(path / "report.html", render_report(path.resolve().name, findings))
+        self.directory.finish(scores=findings.results)
+
+    def tables(self) -> str:
+        """The finished run's tables, as Markdown."""
+        return (self.directory.path / TABLES).read_text(encoding="utf-8")
+
+
+@contextmanager
+def open_summary(
+    stage: str, arguments: Mapping[str, Any], members: Sequence[SavedRun], others: Sequence[SavedRun]
+) -> Iterator[Summary]:
+    """Hold the lock on --output_dir while the block runs. `others` are the runs that are only compared."""
+    inputs = {f"member {number}": run.fingerprint for number, run in enumerate(members, 1)}
+    inputs |= {f"baseline {number}": run.fingerprint for number, run in enumerate(others, 1)}
+    directory = RunDirectory(Path(arguments["output_dir"]).expanduser(), stage, arguments, inputs)
+    try:
+        yield Summary(directory, members, is_finished=not directory.begin(arguments["overwrite_output_dir"]))
+    finally:
+        directory.release()

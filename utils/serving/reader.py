@@ -1,0 +1,197 @@
+"""`Reader`: ask a model, an ensemble or a QuesBELM stack, as the old question-answering pipeline was asked."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, cast
+
+from ..command_line import build
+from ..data.examples import Example
+from ..data.fields import check_lengths, text_field
+from ..data.formats import is_page
+from ..data.json_files import read_json
+from ..errors import InputError
+from ..models.batching import groups
+from ..pages.examples import Page
+from ..pages.formats import parse_page
+from ..pages.scoring import UNFITTED_THRESHOLD
+from ..postprocess.combining import Combination, predict_dataset
+from ..postprocess.decoding import DecodingArguments, Prediction, probabilities
+from ..postprocess.scoring import null_threshold
+from ..storage.saved_runs import DEFINITION, read_definition
+from .loaded_runs import LoadedRun, Runtime
+from .page_reader import PageReader, page_of_text
+
+QUESTIONS_A_GROUP = 256
+CHARACTERS_A_GROUP = 1_000_000
+
+Result = dict[str, Any]
+
+
+class Reader:
+    """Gives the answers of the scripts, with their windows, fast path and decoding.
+
+    `model` is a checkpoint directory, a Hub model, or the output of any stage. `device` is a torch device; by
+    default a GPU if there is one. `precision` is as for the scripts.
+    """
+
+    def __init__(
+        self,
+        model: str | os.PathLike[str],
+        *,
+        device: str | int | None = None,
+        precision: str = "auto",
+        trust_remote_code: bool = False,
+        cache_dir: str | None = None,
+    ) -> None:
+        name = os.path.expanduser(model)  # noqa: PTH111  (Path would drop the ./ that tells a directory from a Hub id.)
+        runtime = Runtime.choose(device, precision, trust_remote_code=trust_remote_code, cache_dir=cache_dir)
+        if Path(name, DEFINITION).exists():
+            definition = read_definition(Path(name))
+            self.members = [
+                LoadedRun(
+                    os.path.normpath(Path(name).resolve() / member["path"]), runtime, member["weights_fingerprint"]
+                )
+                for member in definition["members"]
+            ]
+        else:
+            self.members = [LoadedRun(name, runtime)]
+            definition = _definition_of_one(self.members[0])
+        self.definition = definition
+        self._pages = PageReader(self.members, definition) if definition["method"] == "stack" else None
+
+    @property
+    def reads_pages(self) -> bool:
+        """Whether it is one of QuesBELM's readers or stacks."""
+        return self._pages is not None
+
+    def __call__(
+        self,
+        question: Any = None,
+        context: str | Sequence[str] | None = None,
+        *,
+        top_k: int = 1,
+        max_answer_len: int | None = None,
+        handle_impossible_answer: bool | None = None,
+        max_seq_len: int | None = None,
+        doc_stride: int | None = None,
+        max_question_len: int | None = None,
+    ) -> Any:
+        """`{answer, score, start, end}`, or a list of them if `top_k` is above 1. For lists, a list of those.
+
+        `question` and `context` are strings or lists, and one string goes with each item of the other list. In place
+        of both, the first argument may be a dict of them, a Natural Questions page, or a list of either.
+
+        The score is the answer's share of the softmax, at the fitted temperature, over the n-best list. With
+        `handle_impossible_answer` the answer may be "". That is off by default, except for QuesBELM.
+        """
+        records, single = _records(question, context)
+        items = [
+            self.parse(record, "the input" if single else f"item {number}") for number, record in enumerate(records)
+        ]
+        windows = {"max_seq_length": max_seq_len, "doc_stride": doc_stride, "max_query_length": max_question_len}
+        changes = {name: value for name, value in windows.items() if value is not None}
+        answers = self.answer(items, top_k, max_answer_len, handle_impossible_answer, changes)
+        results = [ranked[0] if top_k == 1 else ranked for ranked in answers]
+        return results[0] if single else results
+
+    def parse(self, record: Any, place: str) -> Example | Page:
+        """Check a record, and make of it what `answer` takes. `place` names the record in errors."""
+        if is_page(record):
+            if not self.reads_pages:
+                raise InputError(f"{place}: a Natural Questions page needs a QuesBELM stack or reader.")
+            return parse_page({"example_id": 0} | record if "id" not in record else record, place)
+        if not isinstance(record, Mapping):
+            raise InputError(f"{place}: give a question and a context.")
+        question, context = (text_field(dict(record), name, place) for name in ("question", "context"))
+        if not question.strip():
+            raise InputError(f"{place}: `question` is blank.")
+        check_lengths(question.strip(), context, place)
+        return Example(place, question.strip(), context)
+
+    def answer(
+        self,
+        items: Iterable[Example | Page],
+        top_k: int = 1,
+        max_answer_len: int | None = None,
+        abstains: bool | None = None,
+        window_changes: Mapping[str, int] | None = None,
+    ) -> Iterator[list[Result]]:
+        """The best answers to each of the `parse`d items, in order. Only a group of them is held at a time."""
+        if top_k < 1 or (max_answer_len is not None and max_answer_len < 1):
+            raise InputError("top_k and max_answer_len must be at least 1.")
+        if self._pages:
+            if window_changes:
+                raise InputError("QuesBELM's readers keep the windows that their stages had.")
+            for item in items:
+                page = item if isinstance(item, Page) else page_of_text(item.question, item.context)
+                text = None if isinstance(item, Page) else item.context
+                ranked = self._pages.ranked(page, top_k, max_answer_len)
+                yield [self._pages.describe(page, answer, text, abstains is not False) for answer in ranked]
+            return
+        definition, decoding = self.definition, build(DecodingArguments, self.definition)
+        combination = Combination(definition["method"], tuple(definition["weights"]), tuple(definition.get("gate", ())))
+        search = replace(
+            decoding,
+            max_answer_length=max_answer_len or decoding.max_answer_length,
+            n_best_size=max(top_k, decoding.n_best_size),
+        )
+        threshold = null_threshold(decoding, {}) if abstains else None
+        examples = cast(Iterable[Example], items)  # `parse` gives pages only to a stack.
+        for group in groups(examples, QUESTIONS_A_GROUP, lambda example: len(example.context), CHARACTERS_A_GROUP):
+            predictions = predict_dataset(
+                [member.logits(group, window_changes) for member in self.members], search, combination
+            )
+            for example, prediction in zip(group, predictions, strict=True):
+                results = _results(
+                    example, prediction, threshold, decoding.n_best_size, definition.get("temperature", 1.0)
+                )
+                yield results[:top_k]
+
+
+def _results(
+    example: Example, prediction: Prediction, threshold: float | None, listed: int, temperature: float
+) -> list[Result]:
+    """Scores are shares of the first `listed` spans and "no answer", so that `top_k` does not change them."""
+    ranked = prediction.ranked(threshold)
+    shares = probabilities(ranked, temperature)
+    beyond = set(prediction.spans[listed:])
+    total = sum(share for span, share in zip(ranked, shares, strict=True) if span not in beyond)
+    return [
+        {"answer": example.context[start:end], "score": share / total, "start": start, "end": end}
+        for (start, end, _), share in zip(ranked, shares, strict=True)
+    ]
+
+
+def _records(question: Any, context: Any) -> tuple[list[Any], bool]:
+    """The inputs as records, and whether there is just one that was not in a list."""
+    if question is None or (context is None and isinstance(question, str)):
+        raise InputError("Give a question and a context.")
+    if context is None:
+        return ([question], True) if isinstance(question, Mapping) else (list(question), False)
+    if not _is_list(question) and not _is_list(context):
+        return [{"question": question, "context": context}], True
+    if not _is_list(question):
+        return [{"question": question, "context": text} for text in context], False
+    questions = list(question)
+    contexts = list(context) if _is_list(context) else [context] * len(questions)
+    if len(questions) != len(contexts):
+        raise InputError(f"There are {len(questions)} questions and {len(contexts)} contexts.")
+    return [{"question": asked, "context": text} for asked, text in zip(questions, contexts, strict=True)], False
+
+
+def _is_list(value: Any) -> bool:
+    return isinstance(value, Iterable) and not isinstance(value, str)
+
+
+def _definition_of_one(run: LoadedRun) -> dict[str, Any]:
+    """One model is an ensemble of one, with the decoding of its stage and the thresholds tuned there."""
+    path = run.path / "eval_results.json"
+    tuned = read_json(path) if run.record and path.exists() else {}
+    definition = run.flags | {"method": "stack" if run.reads_pages else "product"}
+    definition |= {"weights": [1.0], "word_weights": [1.0]}
+    for kind in ("long", "short") if run.reads_pages else ():
+        given = tuned.get(f"eval_{kind}_threshold", run.flags[f"{kind}_threshold"])
+        definition[f"{kind}_threshold"] = UNFITTED_THRESHOLD if given is None else given
+    return definition | {"null_score_diff_threshold": null_threshold(build(DecodingArguments, run.flags), tuned)}

@@ -1,0 +1,121 @@
+"""Saved logits, the hand-off between stages: one Parquet file a dataset, one row a question or candidate."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from ..data.examples import AnswerType, Example, QuestionSet
+from ..errors import InputError
+from ..files import ParquetFormat
+from ..numerics import Floats, Ints
+
+LOGITS_FILE = "logits.parquet"
+
+
+@dataclass(frozen=True, slots=True)
+class QuestionLogits:
+    """One model's output for one question. The context tokens of its W windows lie end to end, T in all.
+
+    Pairs are (start, end). A token of white space has an empty range, and neither starts nor ends an answer.
+    """
+
+    sizes: Ints  # (W,) context tokens in each window
+    offsets: Ints  # (T, 2) each token's characters
+    logits: Floats  # (T, 2)
+    null_logits: Floats  # (W, 2) at the classification token, which stands for "no answer here"
+    log_normalizers: Floats  # (W, 2) logsumexp over the whole window, question included
+    type_logits: Floats | None = None  # (W, 5), for a page's candidate
+
+
+def same_windows(one: QuestionLogits, other: QuestionLogits) -> bool:
+    """Whether two models cut a context into the same tokens and windows."""
+    pairs = ((one.sizes, other.sizes), (one.offsets, other.offsets))
+    return all(first is second or np.array_equal(first, second) for first, second in pairs)
+
+
+@dataclass(frozen=True)
+class DatasetLogits:
+    """One model's output for a dataset, with the questions themselves."""
+
+    questions: QuestionSet
+    rows: Sequence[QuestionLogits]
+    weights_fingerprint: str = ""
+
+
+SCHEMA = pa.schema(
+    {
+        "id": pa.string(),
+        "question": pa.string(),
+        "context": pa.large_string(),
+        "answers": pa.list_(pa.string()),
+        "spans": pa.list_(pa.list_(pa.int32(), 2)),
+        "sizes": pa.list_(pa.int32()),
+        "offsets": pa.list_(pa.int32()),
+        "logits": pa.list_(pa.float32()),
+        "null_logits": pa.list_(pa.float32()),
+        "log_normalizers": pa.list_(pa.float32()),
+        "type_logits": pa.list_(pa.float32()),
+    }
+)
+EXAMPLE_COLUMNS = SCHEMA.names[:5]
+ARRAY_COLUMNS = [field.name for field in fields(QuestionLogits)]
+FORMAT = ParquetFormat("saved logits", version=1, schema=SCHEMA)
+
+
+def write_logits(path: Path, saved: DatasetLogits) -> None:
+    """Save a dataset's questions and logits."""
+    questions = saved.questions
+    metadata = {
+        "name": questions.name,
+        "labelled": questions.labelled,
+        "may_abstain": questions.may_abstain,
+        "questions_fingerprint": questions.fingerprint,
+        "weights_fingerprint": saved.weights_fingerprint,
+    }
+    rows = (
+        {name: getattr(example, name) for name in EXAMPLE_COLUMNS}
+        | {name: array.ravel() for name in ARRAY_COLUMNS if (array := getattr(row, name)) is not None}
+        for example, row in zip(questions.examples, saved.rows, strict=True)
+    )
+    FORMAT.write(path, rows, metadata)
+
+
+def read_logits(path: Path, like: DatasetLogits | None = None) -> DatasetLogits:
+    """Read saved logits. What equals its twin in `like` is shared, so another expert costs only its logits."""
+    twins = zip(like.questions.examples, like.rows, strict=True) if like else iter(())
+    examples: list[Example] = []
+    rows: list[QuestionLogits] = []
+    with FORMAT.read(path) as (metadata, batches):
+        for batch in batches:
+            for example, row in zip(_examples(batch), _rows(batch), strict=True):
+                twin_example, twin = next(twins, (example, row))
+                shares = twin is not row and same_windows(row, twin)
+                examples.append(twin_example if twin_example == example else example)
+                rows.append(replace(row, sizes=twin.sizes, offsets=twin.offsets) if shares else row)
+    questions = QuestionSet(metadata["name"], examples, metadata["labelled"], metadata["may_abstain"])
+    if questions.fingerprint != metadata["questions_fingerprint"]:
+        raise InputError(f"The questions in {path} were changed after it was written. Save the logits again.")
+    return DatasetLogits(questions, rows, metadata["weights_fingerprint"])
+
+
+def _examples(batch: pa.RecordBatch) -> Iterator[Example]:
+    contexts: dict[str, str] = {}  # Questions on one passage share one string.
+    for row in batch.select(EXAMPLE_COLUMNS).to_pylist():
+        context = contexts.setdefault(row["context"], row["context"])
+        yield Example(row["id"], row["question"], context, tuple(row["answers"]), tuple(map(tuple, row["spans"])))
+
+
+def _rows(batch: pa.RecordBatch) -> Iterator[QuestionLogits]:
+    columns = []
+    for name in ARRAY_COLUMNS:
+        if name not in batch.schema.names or batch[name].null_count:  # Only candidates have type logits.
+            continue
+        # A copy, since Arrow's own buffers lie among its scratch space and would keep that from being freed.
+        values, cuts = batch[name].values.to_numpy().copy(), batch[name].offsets.to_pylist()
+        shape = {"sizes": (-1,), "type_logits": (-1, len(AnswerType))}.get(name, (-1, 2))
+        columns.append([values[start:end].reshape(shape) for start, end in itertools.pairwise(cuts)])
+    return map(QuestionLogits, *columns)

@@ -1,0 +1,169 @@
+"""The finished runs whose saved logits are combined, and `ensemble.json`, which lists them."""
+
+import itertools
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from ..data.examples import Example
+from ..errors import InputError, logger
+from ..files import relative_path, write_json
+from .lineage import Lineage, recorded_lineage
+from .logits import LOGITS_FILE, DatasetLogits, read_logits
+from .run_directory import read_finished, read_stored_json, run_fingerprint
+from .weights import check_weights, check_weights_beside
+
+SPLITS = ("eval", "predict")
+COMBINERS = {"questions": "run_ensemble.py", "pages": "run_quesbelm.py"}
+SAME_QUESTIONS = "Save every model's logits for the same files, with the same --max_*_samples and --subset_seed."
+DEFINITION = "ensemble.json"
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class SavedRun:
+    """A finished run with saved logits. `datasets` gives, for each split, the names that have logits in `path`."""
+
+    path: Path
+    weights_fingerprint: str
+    datasets: dict[str, list[str]]
+    fingerprint: str
+    lineage: Lineage
+
+    def read(self, split: str, name: str, like: DatasetLogits | None = None) -> DatasetLogits:
+        """The logits of one dataset, checked against the run's weights."""
+        path = self.path / split / name / LOGITS_FILE
+        saved = read_logits(path, like)
+        check_weights(self.path, self.weights_fingerprint, path, saved.weights_fingerprint)
+        return saved
+
+
+def check_directories(flag: str, members: Sequence[str], output_dir: str, others: Sequence[str | None] = ()) -> None:
+    """Refuse a command without members or an output directory, or whose output is one of its inputs."""
+    if not members or not output_dir:
+        raise InputError(f"{flag} DIR... and --output_dir are needed. See --help.")
+    if Path(output_dir).resolve() in [Path(path).resolve() for path in [*members, *others] if path]:
+        raise InputError(f"--output_dir {output_dir} is one of the inputs. A stage writes a new directory.")
+
+
+def open_saved_runs(paths: Sequence[str], kind: str) -> list[SavedRun]:
+    """Open the members of an ensemble: runs on the same datasets, of the `kind` "questions" or "pages"."""
+    members = [_open_saved_run(Path(path).expanduser(), kind) for path in paths]
+    check_same_datasets(members)
+    for one, other in itertools.combinations(members, 2):
+        if one.weights_fingerprint == other.weights_fingerprint:
+            logger.warning(f"{one.path} and {other.path} are the same model: they have the same weights.")
+    return members
+
+
+def open_compared(paths: Sequence[str], kind: str) -> list[SavedRun]:
+    """Open runs that are only shown beside the members, and so need logits only for the scored datasets."""
+    return [_open_saved_run(Path(path).expanduser(), kind) for path in paths]
+
+
+def check_has_dataset(first: SavedRun, other: SavedRun, split: str, name: str) -> None:
+    """Refuse `other` if it lacks a dataset that `first` has logits for."""
+    if name not in other.datasets[split]:
+        raise InputError(f"{first.path} has logits for {split}/{name}, and {other.path} has none. {SAME_QUESTIONS}")
+
+
+def _open_saved_run(path: Path, kind: str) -> SavedRun:
+    record = read_finished(path)
+    datasets = {split: record.get("datasets", {}).get(split, []) for split in SPLITS}
+    if not any(datasets.values()):
+        raise InputError(
+            f"{path} has no saved logits. run_expert.py and run_multidataset.py save them with --do_eval "
+            "or --do_predict."
+        )
+    if (found := record.get("kind", "questions")) != kind:
+        raise InputError(f"{path} has logits for {found}, which {COMBINERS[found]} combines.")
+    check_weights_beside(path, record["weights_fingerprint"])
+    return SavedRun(path, record["weights_fingerprint"], datasets, run_fingerprint(record), recorded_lineage(record))
+
+
+def short_names(members: Sequence[SavedRun], taken: Sequence[str] = ()) -> list[str]:
+    """For each member, the shortest tail of its path that tells it from the others and from `taken`."""
+    paths = [member.path.resolve() for member in members]
+    names: list[str] = []
+    for path in paths:
+        others = [other.parts for other in paths if other != path] + [(name,) for name in taken]
+        depth = 1
+        while depth < len(path.parts) and any(other[-depth:] == path.parts[-depth:] for other in others):
+            depth += 1
+        repeats = paths[: len(names)].count(path)
+        names.append("/".join(path.parts[-depth:]) + (f" ({repeats + 1})" if repeats else ""))
+    return names
+
+
+def check_same_datasets(members: Sequence[SavedRun]) -> None:
+    """Refuse members that have logits for different datasets."""
+    for one, other in itertools.permutations(members, 2):
+        for split in SPLITS:
+            for name in one.datasets[split]:
+                check_has_dataset(one, other, split, name)
+
+
+def read_aligned(
+    members: Sequence[SavedRun], split: str, name: str, compared: Sequence[SavedRun] = ()
+) -> dict[int, DatasetLogits]:
+    """A dataset's logits by the member's index, all in the first's order. `compared` follow if it is scored."""
+    first = members[0].read(split, name)
+    aligned = [first]
+    for member in [*members[1:], *(compared if first.questions.labelled else ())]:
+        check_has_dataset(members[0], member, split, name)
+        other = member.read(split, name, first)
+        if other.questions.fingerprint != first.questions.fingerprint:
+            examples = [(members[0].path, first.questions.examples), (member.path, other.questions.examples)]
+            check_same_items("question", f"{split}/{name}", examples, _differing_part)
+            by_id = {example.id: row for example, row in zip(other.questions.examples, other.rows, strict=True)}
+            other = replace(other, rows=[by_id[example.id] for example in first.questions.examples])
+        if other.questions.may_abstain != first.questions.may_abstain:
+            raise InputError(
+                f"Of {members[0].path} and {member.path}, only one allows the empty answer on {split}/{name}. "
+                "Save both with --version_2_with_negative, or both without."
+            )
+        aligned.append(replace(other, questions=first.questions))
+    return dict(enumerate(aligned))
+
+
+def check_same_items(
+    noun: str,
+    dataset: str,
+    runs: Sequence[tuple[Path, Iterable[Any]]],
+    differing_part: Callable[[Any, Any], str | None],
+) -> None:
+    """Refuse two runs that read different questions or pages, in whatever order, and name the first difference."""
+    (one_path, one), (other_path, other) = runs
+    twins = {item.id: item for item in other}
+
+    def refuse(difference: str) -> InputError:
+        return InputError(f"The models scored different {noun}s in {dataset}: {difference}. {SAME_QUESTIONS}")
+
+    for item in one:
+        if item.id not in twins:
+            raise refuse(f"{one_path} has the {noun} {item.id}, and {other_path} does not")
+        if part := differing_part(item, twins.pop(item.id)):
+            raise refuse(f"{one_path} and {other_path} disagree on the {part} of {item.id}")
+    if twins:
+        raise refuse(f"{other_path} has the {noun} {next(iter(twins))}, and {one_path} does not")
+
+
+def _differing_part(one: Example, other: Example) -> str | None:
+    parts = ("question", "context", "answers")
+    return next((part for part in parts if getattr(one, part) != getattr(other, part)), None)
+
+
+def write_definition(directory: Path, members: Sequence[SavedRun], settings: Mapping[str, Any]) -> None:
+    """Save the members' paths and fingerprints, with the method, weights and thresholds in `settings`."""
+    listed = [
+        {"path": relative_path(member.path, directory), "weights_fingerprint": member.weights_fingerprint}
+        for member in members
+    ]
+    write_json(directory / DEFINITION, {"format_version": FORMAT_VERSION, "members": listed, **settings})
+
+
+def read_definition(directory: Path) -> dict[str, Any]:
+    """The `ensemble.json` of a finished stage."""
+    read_finished(directory)
+    return read_stored_json(directory / DEFINITION, FORMAT_VERSION)

@@ -1,0 +1,1 @@
+"""What the training scripts call: their flags, the Trainer, losses, sampling, resuming and saving."""

@@ -1,0 +1,259 @@
+"""The flags of the two `Trainer` stages, and the defaults that depend on other flags."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from transformers import HfArgumentParser, TrainingArguments
+
+from ..command_line import KEEP_FREED_MEMORY_HELP, Flags, Parser, build
+from ..data.splits import FILE_FLAGS, DataArguments
+from ..errors import InputError, check_range, logger
+from ..models.batching import CPU_MICRO_BATCH_TOKENS, INFERENCE_BATCH_SIZE
+from ..models.checkpoints import ModelArguments
+from ..models.hardware import Precision, choose_precision, on_cpu
+from ..models.windows import WindowArguments
+from ..pages.scoring import AnswerArguments
+from ..pages.splits import PAGE_ONLY_FLAGS, PageArguments, data_holds_pages
+from ..postprocess.decoding import DecodingArguments
+from ..storage.saved_runs import SPLITS
+from .sampling import SamplingArguments
+
+SHARED_DEFAULTS = {"save_total_limit": 2, "logging_steps": 0.1, "per_device_eval_batch_size": INFERENCE_BATCH_SIZE}
+VALIDATIONS = 4
+
+
+@dataclass(frozen=True)
+class AveragingArguments:
+    """The flag with which run_expert.py averages checkpoints."""
+
+    average_with: list[str] = field(
+        default_factory=list,
+        metadata={"help": "Start from the mean of these checkpoints' weights and the model's, and save it."},
+    )
+
+
+@dataclass(frozen=True)
+class RunArguments:
+    """The flags that say how a stage trains and runs, beyond those of `TrainingArguments`."""
+
+    precision: Precision = field(
+        default="auto",
+        metadata={"help": "auto takes the fastest float that the hardware does natively. int8 is for CPU inference."},
+    )
+    empty_window_rate: float = field(
+        default=1.0, metadata={"help": "Share of the windows without the answer that each epoch trains on."}
+    )
+    max_piece_tokens: int | None = field(
+        default=None,
+        metadata={
+            "help": "Run each batch as length-sorted micro-batches of at most this many tokens; 0 runs it whole. The "
+            "result is the same. Set or lower it if memory runs out. "
+            f"If not given: {CPU_MICRO_BATCH_TOKENS} on a CPU, 0 on a GPU."
+        },
+    )
+    pad_to_max_length: bool = field(default=False, metadata={"help": "Pad every window to --max_seq_length (slow)."})
+    preprocessing_num_workers: int | None = field(default=None, metadata={"help": "Processes that cut windows."})
+    overwrite_cache: bool = field(default=False, metadata={"help": "Cut the windows again even if they are cached."})
+    overwrite_output_dir: bool = field(default=False, metadata={"help": "Replace an earlier run in --output_dir."})
+    dry_run: bool = field(default=False, metadata={"help": "Check the flags, data and model; report; write nothing."})
+    every_occurrence: bool = field(
+        default=False, metadata={"help": "Train on every occurrence of the answer's text, not only on its offset."}
+    )
+    few_shot: bool = field(
+        default=False,
+        metadata={"help": "The training files are from the test domains: mark this model's results, and its heirs'."},
+    )
+    loss: str | None = field(
+        default=None, metadata={"help": "A name in utils/training/losses.py. If not given, the paper's."}
+    )
+    cheap_dropout: bool = field(
+        default=True, metadata={"help": "On a CPU, take four dropout masks from each random number, which is faster."}
+    )
+    keep_freed_memory: bool = field(default=True, metadata={"help": KEEP_FREED_MEMORY_HELP})
+
+    def __post_init__(self) -> None:
+        check_range(self, "empty_window_rate", least=0, most=1)
+        check_range(self, "max_piece_tokens", least=0)
+
+
+@dataclass(frozen=True)
+class StageArguments:
+    """Everything that a `Trainer` stage was told, with the defaults filled in."""
+
+    model: ModelArguments
+    data: DataArguments
+    windows: WindowArguments
+    sampling: SamplingArguments
+    decoding: DecodingArguments
+    pages: PageArguments
+    answers: AnswerArguments
+    run: RunArguments
+    training: TrainingArguments
+    averaging: AveragingArguments = field(default_factory=AveragingArguments)
+
+    @property
+    def splits(self) -> set[str]:
+        """Those of "train", "eval" and "predict" that the stage runs."""
+        return {split for split in FILE_FLAGS if getattr(self.training, f"do_{split}")}
+
+    @property
+    def saves_model(self) -> bool:
+        """Whether the stage writes a checkpoint, and not only logits."""
+        return self.training.do_train or bool(self.averaging.average_with)
+
+    @property
+    def scored_splits(self) -> list[str]:
+        """The splits that get logits and answers, the validation files first."""
+        return [split for split in SPLITS if split in self.splits]
+
+    @property
+    def sampling_seed(self) -> int:
+        """The seed of the training order."""
+        return self.training.seed if self.training.data_seed is None else self.training.data_seed
+
+    def to_dict(self) -> dict[str, Any]:
+        """All flags by name, as run.json has them."""
+        groups = (group for group in vars(self).values() if group is not self.training)
+        return {name: value for group in groups for name, value in asdict(group).items()} | self.training.to_dict()
+
+
+class StageParser(Parser, HfArgumentParser):
+    """`HfArgumentParser`, with the files of flags and the short errors of `Parser`."""
+
+
+def read_flags(
+    description: str | None, defaults: Mapping[str, Any], argv: Sequence[str] | None, extra: Sequence[type] = ()
+) -> Flags:
+    """The flags that the user gave. `defaults` are only shown by --help here; `resolve_defaults` applies them."""
+    groups = [ModelArguments, DataArguments, WindowArguments, *extra, DecodingArguments, RunArguments]
+    parser = StageParser(description, dataclass_types=[*groups, TrainingArguments])
+    parser.set_defaults(**{**SHARED_DEFAULTS, **defaults})
+    return parser.given_flags(argv)
+
+
+def splits_with_data(given: Flags) -> set[str]:
+    """The splits that the flags give data for."""
+    splits = {split for split, flag in FILE_FLAGS.items() if given.get(flag)}
+    if given.get("dataset_name"):
+        splits |= {"train", "eval"}
+    return splits | ({"eval"} if given.get("validation_split") else set())
+
+
+def wanted_splits(given: Flags, trains_unasked: bool) -> set[str]:
+    """The splits with a --do_* flag. Without any, the stage does what it has data for."""
+    wanted = {split for split in FILE_FLAGS if given.get(f"do_{split}")}
+    if not wanted:
+        wanted = {split for split in splits_with_data(given) if f"do_{split}" not in given}
+        wanted -= set() if trains_unasked else {"train"}
+    if given.get("eval_strategy", "no") != "no" or given.get("load_best_model_at_end") or given.get("validation_split"):
+        wanted.add("eval")
+    if not wanted and not (given.get("score_file") or given.get("average_with")):
+        raise InputError("Nothing to do. Give --do_train with --train_file, or a --validation_file or --test_file.")
+    for split, flag in FILE_FLAGS.items():
+        if given.get(flag) and split not in wanted and not (split == "train" and given.get("validation_split")):
+            logger.warning(f"--{flag} is not used without --do_{split}.")
+    return wanted
+
+
+def is_for_pages(given: Flags, wanted: set[str]) -> bool:
+    """Whether the data is Natural Questions pages. Flags that are only for the other kind are refused."""
+    for_pages = data_holds_pages(build(DataArguments, given), build(PageArguments, given), wanted)
+    if for_pages and given.get("every_occurrence"):
+        raise InputError("--every_occurrence is for plain questions. Pages have the offsets of their answers.")
+    if not for_pages and (flags := [flag for flag in PAGE_ONLY_FLAGS if given.get(flag)]):
+        raise InputError(f"--{flags[0]} is for Natural Questions pages, and these files hold plain questions.")
+    return for_pages
+
+
+def resolve_defaults(given: Flags, defaults: Mapping[str, Any], wanted: set[str]) -> StageArguments:
+    """Fill in what the user left out, for a stage that runs the `wanted` splits."""
+    flags = {**SHARED_DEFAULTS, **defaults, **given}
+    if not flags.get("output_dir"):
+        raise InputError("--output_dir is needed.")
+    _check_inputs_survive(flags)
+    if "num_train_epochs" in given and "max_steps" not in given:
+        flags["max_steps"] = -1
+    if flags.get("every_occurrence") or flags.get("loss") == "every_occurrence":
+        flags |= {"every_occurrence": True, "loss": flags.get("loss", "every_occurrence")}
+    flags |= {f"do_{split}": split in wanted for split in FILE_FLAGS}
+    flags |= _validation_defaults(flags)
+    flags |= _hardware_defaults(flags)
+    _check_trainer_flags(flags)
+    # Accelerate reads the precision from here, whatever Trainer's flags say.
+    os.environ["ACCELERATE_MIXED_PRECISION"] = flags["precision"] if flags["bf16"] or flags["fp16"] else "no"
+    return StageArguments(
+        model=build(ModelArguments, flags),
+        data=build(DataArguments, flags),
+        windows=build(WindowArguments, flags),
+        sampling=build(SamplingArguments, flags),
+        decoding=build(DecodingArguments, flags),
+        pages=build(PageArguments, flags),
+        answers=build(AnswerArguments, flags),
+        run=build(RunArguments, flags),
+        training=build(TrainingArguments, flags | {"remove_unused_columns": False}),
+        averaging=build(AveragingArguments, flags),
+    )
+
+
+def _validation_defaults(flags: Flags) -> Flags:
+    """Save wherever training validates, and the reverse, so that the checkpoint with the best F1 can be kept."""
+    if not (flags["do_train"] and flags["do_eval"]):
+        return {}
+    saving = flags.get("save_strategy")
+    strategy = flags.get("eval_strategy", saving if saving in ("no", "epoch") else "steps")
+    steps = flags.get("eval_steps", flags.get("save_steps", 1 / VALIDATIONS))
+    defaults = {"eval_strategy": strategy, "eval_steps": steps}
+    if strategy != "no":
+        defaults |= {"save_strategy": saving or strategy, "save_steps": flags.get("save_steps", steps)}
+        defaults["metric_for_best_model"] = flags.get("metric_for_best_model", "f1")
+        defaults["load_best_model_at_end"] = flags.get("load_best_model_at_end", saving in (None, "best", strategy))
+    return defaults
+
+
+def _hardware_defaults(flags: Flags) -> Flags:
+    cpu = on_cpu(flags.get("use_cpu", False))
+    precision = choose_precision(flags, cpu)
+    micro_batch_tokens = flags.get("max_piece_tokens", CPU_MICRO_BATCH_TOKENS if cpu else 0)
+    return {
+        "use_cpu": cpu,
+        "precision": precision,
+        "bf16": precision == "bf16",
+        "fp16": precision == "fp16",
+        "max_piece_tokens": 0 if flags.get("pad_to_max_length") else micro_batch_tokens,
+    }
+
+
+def _check_inputs_survive(flags: Flags) -> None:
+    output = Path(flags["output_dir"]).expanduser().resolve()
+    names = ("model_name_or_path", "resume_from_checkpoint", "hard_negatives_from", "candidates_from")
+    inputs = [(name, flags[name]) for name in names if flags.get(name)]
+    for name, given in inputs + [("average_with", model) for model in flags.get("average_with", ())]:
+        path = Path(given).resolve()
+        if path == output:
+            raise InputError(f"--output_dir is the directory of --{name}. A stage writes a new one.")
+        if flags.get("overwrite_output_dir") and path.parent == output and path.name.startswith("checkpoint-"):
+            raise InputError(f"--overwrite_output_dir would delete {given}. Choose another --output_dir.")
+
+
+def _check_trainer_flags(flags: Flags) -> None:
+    """Refuse what would fail late, or be ignored."""
+    for name in ("per_device_train_batch_size", "per_device_eval_batch_size", "gradient_accumulation_steps"):
+        if flags.get(name, 1) < 1:
+            raise InputError(f"--{name} must be at least 1.")
+    if flags.get("max_steps") == 0 or flags.get("num_train_epochs", 1) <= 0 or not flags.get("learning_rate", 0) >= 0:
+        raise InputError("--max_steps and --num_train_epochs must be above 0, and --learning_rate at least 0.")
+    if (resumed := flags.get("resume_from_checkpoint")) and not Path(resumed, "trainer_state.json").exists():
+        raise InputError(
+            f"--resume_from_checkpoint {resumed} is no checkpoint. A stopped run resumes without this flag."
+        )
+    for name in ("fsdp", "deepspeed", "label_smoothing_factor"):
+        if flags.get(name):
+            raise InputError(f"--{name} is not supported: these stages have their own loss and inference loop.")
+    if "tensorboard" in flags.get("report_to", ()) and not any(map(find_spec, ("tensorboard", "tensorboardX"))):
+        raise InputError("--report_to tensorboard needs that package: pip install tensorboard")
+    if flags.get("train_sampling_strategy", "random") != "random":
+        logger.warning("--train_sampling_strategy has no effect: batches are mixed by dataset, then split by length.")

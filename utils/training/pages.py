@@ -1,0 +1,194 @@
+"""The steps of a `Trainer` stage on Natural Questions pages: QuesBELM's rankers and readers."""
+
+import itertools
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import cast
+
+import numpy as np
+from accelerate.utils import broadcast_object_list
+from tqdm.auto import tqdm
+
+from ..data.examples import AnswerType, QuestionSet
+from ..errors import InputError, logger, some_of
+from ..models.batching import groups
+from ..models.windows import Windower, Windows, windows_in_memory
+from ..numerics import Ints
+from ..pages.cache import PageSet, join_pages
+from ..pages.candidate_scores import SCORES_FILE, CandidateScores, weights_of_shard, write_scores
+from ..pages.candidates import DrawnCandidates, DrawnSet
+from ..pages.draws import Selection, TrainingDraw
+from ..pages.examples import Page
+from ..pages.logits import PageLogits, ReadPage, prepare_page, write_pages
+from ..pages.outputs import write_page_split
+from ..pages.scoring import AnsweredPages, answer_pages, choose_thresholds, score_pages
+from ..pages.splits import PageArguments, read_page_splits
+from ..pages.stacking import ONE_READER, stack_pages
+from ..reporting.tables import page_tables
+from ..storage.logits import DatasetLogits
+from ..storage.saved_runs import SPLITS
+from .arguments import StageArguments
+from .metric_modules import score_pages_with_module
+from .preparing import cached_windows, check_best_metric
+from .sampling import MixtureSampler, Pool, RedrawnPool, bootstrap_counts
+from .stage import Run
+from .trainer import QuestionAnsweringTrainer
+
+SHARD_CANDIDATES = 10_000
+SHARD_PAGES = 1000
+
+
+class Rankers:
+    """The candidate scores of earlier runs: `hard` draws the negatives, and `selection` cuts what is read."""
+
+    def __init__(self, flags: PageArguments) -> None:
+        self.hard = CandidateScores(Path(flags.hard_negatives_from)) if flags.hard_negatives_from else None
+        ranking = CandidateScores(Path(flags.candidates_from)) if flags.candidates_from else None
+        self.selection = Selection(flags.top_level_only, ranking, flags.top_k, flags.min_candidate_score or 0.0)
+        by_flag = {"--hard_negatives_from": self.hard, "--candidates_from": ranking}
+        self.fingerprints = {flag: scores.fingerprint for flag, scores in by_flag.items() if scores}
+
+
+@dataclass(frozen=True)
+class CandidateSet(QuestionSet):
+    """The candidates that are read of a dataset's pages, together with those pages."""
+
+    pages: Sequence[ReadPage] = ()
+
+
+def load_pages(arguments: StageArguments, rankers: Rankers) -> dict[str, list[PageSet]]:
+    """Read and check the stage's pages: those of "train", "eval", "predict" and "score"."""
+    cache = (arguments.model.cache_dir, arguments.run.overwrite_cache)
+    splits = read_page_splits(arguments.data, arguments.pages, arguments.splits, *cache)
+    check_best_metric(arguments, page_metrics(splits["eval"]))
+    if rankers.selection.scores:  # A page that it lacks must show now, not after training.
+        for page in itertools.chain(*splits["score"]):
+            rankers.selection.of(page)
+    return splits
+
+
+def page_metrics(validation: Sequence[PageSet]) -> list[str]:
+    """What --metric_for_best_model may name."""
+    keys = ("f1", "long_f1", "short_f1", "long_best_f1", "short_best_f1")
+    return [prefix + key for prefix in ["", *(f"{dataset.name}_" for dataset in validation)] for key in keys]
+
+
+def cut_candidates(
+    splits: Mapping[str, Sequence[PageSet]], rankers: Rankers, windower: Windower, arguments: StageArguments
+) -> dict[str, list[Windows]]:
+    """The windows of the validation and test pages' selected candidates, by split."""
+
+    def cut(split: str, dataset: PageSet) -> Windows:
+        candidates = _select(dataset, dataset, rankers.selection)
+        windows = cached_windows(candidates, windower, arguments)
+        logger.info(
+            f"{split} {dataset.name}: {len(dataset):,} pages; {len(candidates):,} of "
+            f"{sum(page.candidate_count for page in candidates.pages):,} candidates, in {len(windows):,} windows"
+        )
+        return windows
+
+    return {split: [cut(split, dataset) for dataset in splits[split]] for split in SPLITS}
+
+
+def _select(dataset: PageSet, pages: Iterable[Page], selection: Selection) -> CandidateSet:
+    prepared = [prepare_page(page, selection.of(page)) for page in pages]
+    examples = [example for _, candidates in prepared for example in candidates]
+    return CandidateSet(dataset.name, examples, dataset.labelled, pages=[page for page, _ in prepared])
+
+
+def _with_pages(logits: DatasetLogits) -> PageLogits:
+    return PageLogits(cast(CandidateSet, logits.questions).pages, logits)
+
+
+def draw_training_windows(
+    datasets: Sequence[PageSet], rankers: Rankers, windower: Windower, arguments: StageArguments
+) -> tuple[list[Windows], MixtureSampler | None]:
+    """The windows of gold candidates and of negatives, and an order that alternates between the two."""
+    if not datasets:
+        return [], None
+    pages, flags, training = join_pages(datasets), arguments.pages, arguments.training
+    counts = bootstrap_counts(len(pages), training.seed) if flags.bootstrap else np.ones(len(pages), dtype=int)
+    draw = TrainingDraw(pages, counts, flags.top_level_only, rankers.hard, arguments.sampling_seed)
+    if draw.unreachable:
+        logger.warning(
+            f"{pages.name}: the long answers of {len(draw.unreachable):,} pages are not among the candidates "
+            f"considered, and are left out of training: {some_of(draw.unreachable)}."
+        )
+    if not len(draw.positives):
+        raise InputError(f"{pages.name} has nothing to train on: no page has a long answer among its candidates.")
+
+    def cut(name: str, draws: Sequence[Ints]) -> tuple[Windows, list[Ints]]:
+        """The windows of the distinct candidates drawn, and for each draw the rows of its candidates' windows."""
+        pairs, inverse = np.unique(np.concatenate(draws), axis=0, return_inverse=True)
+        windows = cached_windows(DrawnSet(name, DrawnCandidates(pages, pairs)), windower, arguments)
+        return windows, [windows.rows_of(examples) for examples in inverse.reshape(len(draws), -1)]
+
+    positives, (rows,) = cut("positives", [draw.positives])
+    # The windows of a gold candidate that lack its short span are the ones that --empty_window_rate thins.
+    reached = np.isin(positives.column("example"), positives.column("example")[positives.has_answer])
+    empty = (reached & (positives.column("answer_type") == AnswerType.LONG))[rows]
+    pool = Pool(rows[~empty], rows[empty], arguments.run.empty_window_rate)
+
+    step = training.train_batch_size * training.world_size * training.gradient_accumulation_steps
+    by_steps = training.max_steps / math.ceil(2 * len(pool) / step)
+    drawn = draw.negatives(math.ceil(by_steps if training.max_steps > 0 else training.num_train_epochs))
+    if not drawn:
+        raise InputError(f"{pages.name} has no negatives to train on: every candidate is a gold answer.")
+    negatives, epochs = cut("negatives", drawn)
+    logger.info(
+        f"train {pages.name}: {len(pages):,} pages; an epoch has {len(draw.positives):,} positives and as many "
+        f"{'hard' if rankers.hard else 'uniform'} negatives, in {2 * len(pool):,} windows"
+    )
+    redrawn = RedrawnPool([epoch + len(positives) for epoch in epochs], len(pool))
+    return [positives, negatives], MixtureSampler([pool, redrawn], np.full(2, 0.5), arguments.sampling_seed)
+
+
+def score_candidates(saved: Sequence[DatasetLogits], arguments: StageArguments) -> dict[str, float]:
+    """Long and short F1 of logits for the validation pages' candidates, as training logs them."""
+    answered = _answer(map(_with_pages, saved), arguments)
+    return score_pages(answered, "eval", choose_thresholds(answered, arguments.answers), score_pages_with_module)
+
+
+def save_page_answers(run: Run, split: str, saved: Sequence[DatasetLogits]) -> None:
+    """Write a split's pages, candidate scores, answers and scores beside its logits, and print its table."""
+    if not run.writes:
+        return
+    datasets = list(map(_with_pages, saved))
+    for dataset in datasets:
+        write_pages(run.path / split / dataset.name, dataset)
+        write_scores(run.path / split / dataset.name / SCORES_FILE, dataset, run.weights)
+    answered = _answer(datasets, run.arguments)
+    thresholds = choose_thresholds(answered if split == "eval" else [], run.arguments.answers)
+    thresholds = {kind: run.results.get(f"eval_{kind}_threshold", thresholds[kind]) for kind in thresholds}
+    results = score_pages(answered, split, thresholds, score_pages_with_module)
+    write_page_split(run.path, split, answered, results, thresholds)
+    run.report(split, results, page_tables(split, run.names[split], {run.path.resolve().name: results}))
+
+
+def _answer(datasets: Iterable[PageLogits], arguments: StageArguments) -> list[AnsweredPages]:
+    settings = (ONE_READER, arguments.answers, arguments.decoding.max_answer_length, arguments.decoding.n_best_size)
+    return [answer_pages(dataset.name, stack_pages([dataset]), *settings) for dataset in datasets]
+
+
+def save_score_shards(
+    run: Run,
+    trainer: QuestionAnsweringTrainer,
+    splits: Mapping[str, Sequence[PageSet]],
+    rankers: Rankers,
+    windower: Windower,
+) -> list[str]:
+    """Score the candidates of --score_file, a shard at a time. Returns all of the run's files of candidate scores."""
+    files = [f"{split}/{name}/{SCORES_FILE}" for split in SPLITS for name in run.names[split]]
+    hidden = trainer.args.disable_tqdm or not run.writes
+    for dataset in splits["score"]:
+        progress = tqdm(dataset, f"Scoring {dataset.name}", unit="page", disable=hidden)
+        shards = groups(progress, SHARD_PAGES, lambda page: len(page.candidates), SHARD_CANDIDATES)
+        for number, pages in enumerate(shards):
+            files.append(f"scores/{dataset.name}/{number:05}.parquet")
+            if not broadcast_object_list([run.writes and weights_of_shard(run.path / files[-1]) == run.weights])[0]:
+                saved = trainer.compute_logits(windows_in_memory(_select(dataset, pages, rankers.selection), windower))
+                if run.writes:
+                    write_scores(run.path / files[-1], _with_pages(saved), run.weights)
+    return files

@@ -1,0 +1,93 @@
+"""The steps of a `Trainer` stage on questions with one context each. pages.py has their twins."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from ..data.answer_spans import with_every_occurrence
+from ..data.examples import QuestionSet
+from ..data.splits import Splits, read_splits
+from ..errors import InputError, logger, some_of
+from ..models.windows import Windower, Windows
+from ..postprocess.combining import predict_dataset
+from ..postprocess.decoding import DecodingArguments
+from ..postprocess.outputs import write_split
+from ..postprocess.scoring import Answered, null_threshold, score_split
+from ..reporting.tables import score_tables
+from ..storage.logits import DatasetLogits
+from .arguments import StageArguments
+from .metric_modules import score_with_modules
+from .preparing import cached_windows, check_best_metric
+from .sampling import MixtureSampler, Pool, bootstrap_counts, training_pool
+from .stage import Run
+from .window_report import describe_windows, warn_of_long_answers
+
+
+def load_questions(arguments: StageArguments, one_training_set: bool = False) -> Splits:
+    """Read and check the stage's training, validation and test datasets."""
+    splits = read_splits(arguments.data, arguments.splits)
+    if one_training_set and len(names := [dataset.name for dataset in splits["train"]]) > 1:
+        raise InputError(
+            f"An expert trains on one dataset, and --train_file names {some_of(names)}. "
+            "Give one of them, or train on all with run_multidataset.py."
+        )
+    check_best_metric(arguments, question_metrics(splits["eval"]))
+    return splits
+
+
+def question_metrics(validation: Sequence[QuestionSet]) -> list[str]:
+    """What --metric_for_best_model may name."""
+    prefixes = ["", "macro_", *(f"{dataset.name}_" for dataset in validation)]
+    prefixes += ["best_"] if any(dataset.may_abstain for dataset in validation) else []
+    return [prefix + key for prefix in prefixes for key in ("f1", "exact_match")]
+
+
+def cut_windows(splits: Splits, windower: Windower, arguments: StageArguments) -> dict[str, list[Windows]]:
+    """The windows of every dataset, by split. What was cut or left out goes to the log."""
+
+    def cut(split: str, questions: QuestionSet) -> Windows:
+        if split == "train" and arguments.run.every_occurrence:
+            questions = replace(questions, examples=[with_every_occurrence(example) for example in questions.examples])
+        windows = cached_windows(questions, windower, arguments)
+        logger.info(describe_windows(split, windows, windower.question_limit, arguments.decoding.max_answer_length))
+        warn_of_long_answers(windows, arguments.decoding.max_answer_length)
+        return windows
+
+    return {split: [cut(split, questions) for questions in datasets] for split, datasets in splits.items()}
+
+
+def mixture_sampler(datasets: Sequence[Windows], arguments: StageArguments) -> MixtureSampler | None:
+    """The training order, in which each dataset has its share of every batch. None if there is nothing to train."""
+    if not datasets:
+        return None
+    pools: list[Pool] = []
+    for number, windows in enumerate(datasets):
+        size, first_index = len(windows.questions), sum(map(len, datasets[:number]))
+        counts = bootstrap_counts(size, arguments.training.seed) if arguments.pages.bootstrap else None
+        pools.append(training_pool(windows, arguments.run.empty_window_rate, first_index, counts))
+        if not len(pools[-1]):
+            raise InputError(
+                f"{windows.questions.name} has nothing to train on: none of its answers lies within a window. "
+                "Check that they occur in their contexts, or raise --max_seq_length and --doc_stride."
+            )
+    return MixtureSampler(pools, arguments.sampling.shares([len(pool) for pool in pools]), arguments.sampling_seed)
+
+
+def score_questions(saved: Sequence[DatasetLogits], arguments: StageArguments) -> dict[str, float]:
+    """F1 and exact match of logits for the validation files, as training logs them."""
+    answered = _answer(saved, arguments.decoding)
+    return score_split(answered, "eval", null_threshold(arguments.decoding, {}), score_with_modules)
+
+
+def save_answers(run: Run, split: str, saved: Sequence[DatasetLogits]) -> None:
+    """Decode a split's logits, write its answers and scores beside them, and print its table."""
+    if not run.writes:
+        return
+    answered, threshold = _answer(saved, run.arguments.decoding), null_threshold(run.arguments.decoding, run.results)
+    results = score_split(answered, split, threshold, score_with_modules)
+    write_split(run.path, split, answered, results, threshold)
+    model, datasets = run.path.resolve().name, run.names[split]
+    run.report(split, results, score_tables(split, datasets, {model: results}, {model: run.lineage.among(datasets)}))
+
+
+def _answer(saved: Sequence[DatasetLogits], decoding: DecodingArguments) -> list[Answered]:
+    return [Answered(logits.questions, predict_dataset([logits], decoding)) for logits in saved]

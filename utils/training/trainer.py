@@ -1,0 +1,116 @@
+"""The `Trainer` of every stage: our sampler and loss, micro-batches, and validation on decoded answers."""
+
+import time
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any
+
+import torch
+from accelerate.utils import gather_object
+from torch import Tensor, nn
+from tqdm.auto import tqdm
+from transformers import Trainer
+
+from ..models.batching import Batch, split_batch
+from ..models.checkpoints import logits_function, model_logits
+from ..models.dropout import CheapDropout
+from ..models.inference import by_question, inference_batches, window_outputs
+from ..models.windows import Windows
+from ..storage.logits import DatasetLogits
+from .losses import Loss, usual_loss, window_losses
+from .sampling import MixtureSampler
+
+
+class QuestionAnsweringTrainer(Trainer):
+    """Trains on windows with `loss`, in the order of `sampler`, which indexes `train_dataset`.
+
+    `eval_dataset` is a list of `Windows`, whose logits `validate` scores. A batch is run as micro-batches of at most
+    `max_piece_tokens`, or whole if that is 0.
+    """
+
+    model: Any
+    eval_dataset: Any
+    data_collator: Any
+
+    def __init__(
+        self,
+        *,
+        sampler: MixtureSampler | None,
+        validate: Callable[[Sequence[DatasetLogits]], dict[str, float]],
+        max_piece_tokens: int,
+        loss: Loss = usual_loss,
+        cheap_dropout: bool = True,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.sampler, self.validate, self.max_piece_tokens, self.loss = sampler, validate, max_piece_tokens, loss
+        # A layer that is recomputed in the backward pass would draw its mask by torch's own method.
+        recomputes = self.args.gradient_checkpointing or self.args.torch_compile
+        self._dropout = CheapDropout if cheap_dropout and self.args.use_cpu and not recomputes else nullcontext
+        self.loss_is_scaled_for_ga = False
+        self._validated: dict[int, list[DatasetLogits]] = {}
+
+    def _get_train_sampler(self, train_dataset: Any = None) -> Any:
+        return self.sampler
+
+    def get_resumed_dataloader(self, dataloader: Any, num_batches: int) -> Any:
+        """The rest of the epoch in which a run was stopped."""
+        # With several processes, the wrapper that skips batches hides the sampler from the later set_epoch.
+        dataloader.set_epoch(int(self.state.epoch or 0))
+        return super().get_resumed_dataloader(dataloader, num_batches)
+
+    def training_step(self, model: nn.Module, inputs: Any, num_items_in_batch: Any = None) -> Tensor:
+        """Accumulate the batch's gradient over its micro-batches. It equals that of the whole padded batch."""
+        micro_batches = split_batch(inputs, self.max_piece_tokens)
+        losses = []
+        for micro_batch in micro_batches:
+            with nullcontext() if micro_batch is micro_batches[-1] else self.accelerator.no_sync(model):
+                losses.append(super().training_step(model, micro_batch, len(inputs["input_ids"])))
+        return torch.stack(losses).sum()
+
+    def compute_loss(
+        self, model: nn.Module, inputs: Batch, return_outputs: bool = False, num_items_in_batch: Any = None
+    ) -> Any:
+        """A micro-batch's part of the mean loss over the `num_items_in_batch` windows of its batch."""
+        with self._dropout():
+            logits = model_logits(model, inputs)
+        loss = window_losses(self.loss, *logits, inputs).sum() / (num_items_in_batch or len(inputs["input_ids"]))
+        return (loss, logits) if return_outputs else loss
+
+    def evaluate(self, eval_dataset: Any = None, ignore_keys: Any = None, metric_key_prefix: str = "eval") -> Any:
+        """Score the validation windows. The best step's logits are kept, so that they need not be computed again."""
+        began = time.monotonic()
+        saved = [self.compute_logits(windows) for windows in eval_dataset or self.eval_dataset]
+        if eval_dataset is None and self.is_in_train:
+            best = self.state.best_global_step
+            self._validated = {step: kept for step, kept in self._validated.items() if step == best}
+            self._validated[self.state.global_step] = saved
+        metrics = {metric_key_prefix + key.removeprefix("eval"): value for key, value in self.validate(saved).items()}
+        metrics[f"{metric_key_prefix}_runtime"] = round(time.monotonic() - began, 1)
+        self.log({key: value for key, value in metrics.items() if not key.endswith("_samples")})
+        self.control = self.callback_handler.on_evaluate(self.args, self.state, self.control, metrics)
+        return metrics
+
+    def final_logits(self, windows: Windows) -> DatasetLogits:
+        """The final model's logits, computed only if a validation in training has not already done so."""
+        reloaded = self.args.load_best_model_at_end and self.state.best_model_checkpoint
+        step = int(Path(reloaded).name.split("-")[-1]) if reloaded else self.state.global_step
+        kept = [logits for logits in self._validated.get(step, ()) if logits.questions is windows.questions]
+        return kept[0] if kept else self.compute_logits(windows)
+
+    def compute_logits(self, windows: Windows) -> DatasetLogits:
+        """The model's logits for a dataset. Every process reads a share of the batches, and all get the result."""
+        batches = inference_batches(windows, self.args.per_device_eval_batch_size, self.max_piece_tokens)
+        batches = batches[self.args.process_index :: self.args.world_size]
+        outputs = window_outputs(
+            logits_function(self.model.eval(), self.args.device), windows, batches, self.data_collator
+        )
+        hidden = self.args.disable_tqdm or not self.is_world_process_zero()
+        bar = tqdm(outputs, windows.questions.name, sum(map(len, batches)), unit="window", disable=hidden, leave=False)
+        with self.accelerator.autocast():  # One region for the whole loop casts the weights once.
+            return by_question(windows, dict(gather_object(list(bar))))
+
+    def save_final_model(self) -> None:
+        """Save the model to the output directory. `save_model` would upload all of that under --push_to_hub."""
+        self.save_model(_internal_call=True)
