@@ -11,14 +11,14 @@ Or many, from JSON Lines of {"question": ..., "context": ...} or of Natural Ques
 from collections.abc import Sequence
 
 from utils.command_line import Parser, build
-from utils.errors import is_main_process, run_script
+from utils.errors import leaves_work_to_first_process, run_script
 from utils.serving.answering import AskingArguments, answer_many, answer_one
 
 
 def main(argv: Sequence[str] | None = None) -> None:
     """Answer one question, or a file or stream of them."""
     arguments = build(AskingArguments, Parser(__doc__, [AskingArguments]).given_flags(argv))
-    if not is_main_process():
+    if leaves_work_to_first_process():
         return
     for line in answer_many(arguments) if arguments.question is None else [answer_one(arguments)]:
         print(line, flush=True)

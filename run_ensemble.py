@@ -13,19 +13,28 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 from utils.command_line import Parser, build
-from utils.data.formats import LayoutArguments, read_questions
-from utils.errors import InputError, is_main_process, run_script
+from utils.data.formats import LayoutArguments
+from utils.data.languages import LanguageArguments
+from utils.errors import InputError, leaves_work_to_first_process, run_script
 from utils.postprocess.calibration import confidences
 from utils.postprocess.combining import FITTED_METHODS, METHODS, Combination, predict_dataset
 from utils.postprocess.decoding import DecodingArguments
 from utils.postprocess.outputs import write_split
-from utils.postprocess.scoring import Answered, null_threshold, score_file, score_split
-from utils.postprocess.weight_fitting import fit_and_cross_validate
+from utils.postprocess.scoring import Answered, score_file
+from utils.postprocess.weight_fitting import fit_folds, predict_by_context
 from utils.reporting.ensemble_findings import ENSEMBLE, add_calibration, ensemble_findings
 from utils.reporting.findings import Row, row_names
+from utils.reporting.left_out import MOST_REFITTED, rows_without_each
 from utils.reporting.summary import ScoreArguments, open_summary
 from utils.storage.logits import DatasetLogits
-from utils.storage.saved_runs import SPLITS, check_directories, open_compared, open_saved_runs, read_aligned
+from utils.storage.saved_runs import (
+    SPLITS,
+    check_directories,
+    flags_of_members,
+    open_compared,
+    open_saved_runs,
+    read_aligned,
+)
 
 SavedLogits = dict[str, list[dict[int, DatasetLogits]]]
 """By split, then dataset, then the run's index: first the experts, then the runs that are only compared."""
@@ -60,19 +69,29 @@ def evaluate(saved: SavedLogits, members: Sequence[int], method: str, decoding: 
         datasets = [[logits[member] for member in members] for logits in saved[split] if members[0] in logits]
         if split == "eval" and method in FITTED_METHODS:
             # 3. Fit the weights. The validation files are answered by fits that did not see them.
-            row.combination, predictions = fit_and_cross_validate(method, datasets, decoding)
+            row.combination, row.fold_fits = fit_folds(method, datasets, decoding)
+            predictions = [predict_by_context(experts, decoding, row.fold_fits) for experts in datasets]
         else:
             # 4. Combine. The paper's formula is product_of_experts, in utils/postprocess/combining.py.
             predictions = [predict_dataset(experts, decoding, row.combination) for experts in datasets]
 
         # 5. Score.
-        row.answered[split] = list(map(Answered, (experts[0].questions for experts in datasets), predictions))
-        row.thresholds[split] = null_threshold(decoding, row.results)
-        row.results |= score_split(row.answered[split], split, row.thresholds[split])
+        row.add(split, list(map(Answered, (experts[0].questions for experts in datasets), predictions)), decoding)
     return row
 
 
-def run_ensemble(arguments: EnsembleArguments, decoding: DecodingArguments) -> str:
+def leave_each_out(saved: SavedLogits, ensemble: Row, decoding: DecodingArguments) -> list[Row]:
+    """For each member of an ensemble of several, the row of the others."""
+    members, method = ensemble.members, ensemble.combination.method
+    if ensemble.fold_fits and len(members) > MOST_REFITTED:
+        return rows_without_each(ensemble, saved, decoding)
+    others = ([member for member in members if member != left_out] for left_out in members)
+    return [evaluate(saved, rest, method, decoding) for rest in others if rest]
+
+
+def run_ensemble(
+    arguments: EnsembleArguments, decoding: DecodingArguments, scoring: LanguageArguments | None = None
+) -> str:
     """Write the stage's directory, and return its tables."""
     # 1. Open the finished runs.
     experts = open_saved_runs(arguments.experts, "questions")
@@ -80,8 +99,11 @@ def run_ensemble(arguments: EnsembleArguments, decoding: DecodingArguments) -> s
     names = row_names(experts, others, bool(arguments.baseline), taken=[ENSEMBLE, *METHODS])
 
     # 2. Align their logits: the same questions, in the same order.
+    datasets, scoring = experts[0].datasets, scoring or LanguageArguments()
+    scoring.check_language_names(datasets["eval"] + datasets["predict"])
     saved = {
-        split: [read_aligned(experts, split, name, others) for name in experts[0].datasets[split]] for split in SPLITS
+        split: [read_aligned(experts, split, name, others, scoring.language_of(name)) for name in datasets[split]]
+        for split in SPLITS
     }
     if not saved["eval"] and (arguments.method in FITTED_METHODS or arguments.compare_methods):
         raise InputError(
@@ -89,7 +111,8 @@ def run_ensemble(arguments: EnsembleArguments, decoding: DecodingArguments) -> s
             "Save them with --validation_file and --do_eval."
         )
 
-    with open_summary("run_ensemble.py", asdict(arguments) | asdict(decoding), experts, others) as summary:
+    flags = asdict(arguments) | asdict(decoding) | asdict(scoring)
+    with open_summary("run_ensemble.py", flags, experts, others) as summary:
         if summary.is_finished:
             return summary.tables()
 
@@ -100,11 +123,8 @@ def run_ensemble(arguments: EnsembleArguments, decoding: DecodingArguments) -> s
         if arguments.compare_methods:
             rows |= {name: evaluate(saved, members, name, best_only) for name in METHODS if name != arguments.method}
         ensemble = rows[ENSEMBLE] = evaluate(saved, members, arguments.method, decoding)
-        without_one = {
-            f"without {names[left_out]}": evaluate(saved, rest, arguments.method, best_only)
-            for left_out in members
-            if (rest := [member for member in members if member != left_out])
-        }
+        left_out = leave_each_out(saved, ensemble, best_only)
+        without_one = {f"without {name}": row for name, row in zip(names, left_out, strict=False)}
 
         # 6. Report, and save what Reader needs to answer in the same way.
         findings = ensemble_findings(rows, without_one, experts + others, names, bool(arguments.baseline))
@@ -117,6 +137,9 @@ def run_ensemble(arguments: EnsembleArguments, decoding: DecodingArguments) -> s
             write_split(summary.directory.path, split, ensemble.answered[split], results, threshold, temperature)
         tuned = replace(decoding, null_score_diff_threshold=ensemble.thresholds["predict"])
         findings.definition = asdict(ensemble.combination) | {"temperature": temperature} | asdict(tuned)
+        findings.definition["abstains"] = any(
+            logits[0].questions.may_abstain for split in SPLITS for logits in saved[split]
+        )
         summary.finish(findings)
         return summary.tables()
 
@@ -126,18 +149,25 @@ def score_only(predictions: str, gold: str, data: LayoutArguments) -> dict[str, 
     source, *others = data.resolve([gold])
     if others:
         raise InputError(f"--gold takes one dataset, and {gold} holds {1 + len(others)}.")
-    return score_file(Path(predictions), read_questions(source, data.blank_answers)[0])
+    data.check_language_names([source.name])
+    return score_file(Path(predictions), data.read(source)[0])
 
 
 def main(argv: Sequence[str] | None = None) -> None:
     """Combine experts, or only score a file."""
     flags = Parser(__doc__, [EnsembleArguments, DecodingArguments, ScoreArguments, LayoutArguments]).given_flags(argv)
-    if not is_main_process():
+    if leaves_work_to_first_process():
         return
     if build(ScoreArguments, flags).score:
         print(json.dumps(score_only(flags["score"], flags["gold"], build(LayoutArguments, flags))))
     else:
-        print(run_ensemble(build(EnsembleArguments, flags), build(DecodingArguments, flags)), end="")
+        arguments = build(EnsembleArguments, flags)
+        inherited = ["max_answer_length", "n_best_size", "window_scores"]
+        inherited += (
+            ["null_score_diff_threshold"] if len(arguments.experts) == 1 else []
+        )  # A product has its own scale.
+        decoding = build(DecodingArguments, flags_of_members(arguments.experts, inherited) | flags)
+        print(run_ensemble(arguments, decoding, build(LanguageArguments, flags)), end="")
 
 
 if __name__ == "__main__":

@@ -18,7 +18,7 @@ import numpy as np
 from utils.command_line import Parser, build
 from utils.data.formats import ENCODING_HELP
 from utils.data.sources import resolve_sources
-from utils.errors import InputError, check_range, is_main_process, logger, run_script
+from utils.errors import InputError, check_range, leaves_work_to_first_process, logger, run_script
 from utils.pages.formats import read_gold, read_predictions
 from utils.pages.metrics import official_scores
 from utils.pages.outputs import write_page_split
@@ -28,7 +28,7 @@ from utils.pages.stacking import ONE_READER, Weights, choose_weights, gold_likel
 from utils.reporting.findings import Row, row_names
 from utils.reporting.page_findings import STACK, stack_findings
 from utils.reporting.summary import ScoreArguments, open_summary
-from utils.storage.saved_runs import SPLITS, check_directories, open_compared, open_saved_runs
+from utils.storage.saved_runs import SPLITS, check_directories, flags_of_members, open_compared, open_saved_runs
 
 
 @dataclass(frozen=True)
@@ -148,11 +148,12 @@ def score_only(predictions: str, gold: str, encoding: str | None = None) -> dict
 def main(argv: Sequence[str] | None = None) -> None:
     """Stack readers, or only score a file."""
     flags = Parser(__doc__, [StackArguments, AnswerArguments, ScoreArguments]).given_flags(argv)
-    if not is_main_process():
+    if leaves_work_to_first_process():
         return
     if build(ScoreArguments, flags).score:
         print(json.dumps(score_only(flags["score"], flags["gold"], flags.get("encoding"))))
     else:
+        flags = flags_of_members(flags.get("readers", []), ["max_answer_length", "n_best_size"]) | flags
         print(run_quesbelm(build(StackArguments, flags), build(AnswerArguments, flags)), end="")
 
 

@@ -12,12 +12,14 @@ TRAIN=$DATA/simplified-nq-train.jsonl.gz TUNE=$DATA/dev/nq-dev-00.jsonl.gz TEST=
 SQUAD2=${SQUAD2:-hf:rajpurkar/squad_v2:train}
 need "$TRAIN" "$TUNE" "${TEST[@]}"
 
-declare -A MODELS=(
-  [bert_base]=google-bert/bert-base-uncased
-  [bert_large]=google-bert/bert-large-uncased-whole-word-masking
-  [albert]=albert/albert-xxlarge-v2
-)
-declare -A LENGTHS=([bert_base]=384 [bert_large]=384 [albert]=512)
+hub_id() {
+  case $1 in
+    bert_base) echo google-bert/bert-base-uncased ;;
+    bert_large) echo google-bert/bert-large-uncased-whole-word-masking ;;
+    albert) echo albert/albert-xxlarge-v2 ;;
+  esac
+}
+length() { if [[ $1 == albert ]]; then echo 512; else echo 384; fi; }
 # The batch sizes are for one process. Micro-batches keep a large model's step in memory without changing its gradient.
 SHARED=(--do_train --num_train_epochs 4 --learning_rate 3e-5 --doc_stride 128 --max_query_length 64
   --max_piece_tokens 4096)
@@ -25,12 +27,12 @@ SCORED=(--validation_file "$TUNE" --test_file "${TEST[@]}" --do_eval --do_predic
 
 # on_pages MODEL FLAGS...: train that model's SQuAD 2.0 checkpoint on Natural Questions.
 on_pages() {
-  launch run_expert.py --model_name_or_path "$OUT/squad2/$1" --max_seq_length "${LENGTHS[$1]}" "${SHARED[@]}" \
+  launch run_expert.py --model_name_or_path "$OUT/squad2/$1" --max_seq_length "$(length "$1")" "${SHARED[@]}" \
     --train_file "$TRAIN" --per_device_train_batch_size 24 "${@:2}"
 }
 
 for name in bert_base bert_large albert; do
-  launch run_expert.py --model_name_or_path "${MODEL:-${MODELS[$name]}}" --max_seq_length "${LENGTHS[$name]}" \
+  launch run_expert.py --model_name_or_path "${MODEL:-$(hub_id $name)}" --max_seq_length "$(length $name)" \
     "${SHARED[@]}" --train_file "$SQUAD2" --per_device_train_batch_size 32 --output_dir "$OUT/squad2/$name"
 done
 

@@ -18,12 +18,6 @@ def private_cache(tmp_path_factory):
         yield
 
 
-@pytest.fixture(autouse=True)
-def own_precision(monkeypatch):
-    """A stage leaves its precision in the environment, where the next test would take it for a launcher's."""
-    monkeypatch.setenv("ACCELERATE_MIXED_PRECISION", "no")
-
-
 @pytest.fixture(scope="session")
 def real_data():
     folder = Path(os.environ.get("QA_EXPERTS_DATA", ROOT / "../shared/data")).resolve()

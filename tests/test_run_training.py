@@ -121,7 +121,7 @@ def test_unanswerable_questions_are_seen_and_the_tuned_threshold_goes_to_the_tes
     data, out = write_lines(tmp_path / "v2", records), flags["output_dir"]
     run(run_expert, **flags, validation_file=data, test_file=data)
     tuned, applied = load(out / "eval_results.json"), load(out / "predict_results.json")
-    assert (tuned["eval_v2_NoAns_total"], tuned["eval_null_score_diff_threshold"]) == (4, 0)
+    assert (tuned["eval_v2_NoAns_total"], tuned["eval_null_score_diff_threshold"]) == (4, tuned["eval_best_f1_thresh"])
     assert applied["predict_null_score_diff_threshold"] == tuned["eval_best_f1_thresh"] != 0
     answers = load(out / "predict/v2/predictions.json")
     right = sum(answers[record["id"]] == "".join(record["answers"]["text"]) for record in records)
@@ -207,7 +207,7 @@ def test_a_dry_run_writes_nothing(training, capsys):
         (run_expert, {"do_train": True}, "one dataset"),
         (run_multidataset, {"max_seq_length": 1024}, "at most 512"),
         (run_multidataset, {"doc_stride": 128}, "--doc_stride 128 is too large"),
-        (run_multidataset, {"metric_for_best_model": "loss"}, "Choose from f1"),
+        (run_multidataset, {"metric_for_best_model": "accuracy"}, "Choose from f1"),
         (run_multidataset, {"model_name_or_path": "./nowhere"}, "no such directory"),
         (run_multidataset, {"model_name_or_path": SAMPLE}, "cannot be loaded"),
         (run_multidataset, {"freeze_layers": 2}, "from 0 to 1"),

@@ -10,9 +10,15 @@ from collections.abc import Callable, Sequence
 
 logger = logging.getLogger("qa_experts")
 
-RANK_VARIABLES = ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID")
+# Each launcher's variable for a process's rank, and for the number of processes.
+RANK_VARIABLES = {
+    "RANK": "WORLD_SIZE",
+    "OMPI_COMM_WORLD_RANK": "OMPI_COMM_WORLD_SIZE",
+    "PMI_RANK": "PMI_SIZE",
+    "SLURM_PROCID": "SLURM_NTASKS",
+}
 # safetensors, tokenizers and Arrow put the system's words into errors of their own. The last two are torch.save's.
-NO_ROOM = (*map(os.strerror, (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)), "file write failed", "unexpected pos")
+NO_ROOM = (*map(os.strerror, (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)), "file write failed", "] . unexpected pos ")
 
 
 class InputError(ValueError):
@@ -45,8 +51,24 @@ def is_out_of_room(error: BaseException | None) -> bool:
 
 
 def is_main_process() -> bool:
-    """Whether this is the first process of a launch, told without importing torch."""
-    return next((os.environ[name] for name in RANK_VARIABLES if name in os.environ), "0") == "0"
+    """Whether this is the first process of a launch, told without importing torch. A rank alone shows no launch."""
+    for rank_variable, size_variable in RANK_VARIABLES.items():
+        rank, size = os.environ.get(rank_variable, ""), os.environ.get(size_variable, "")
+        if rank.isdecimal() and size.isdecimal() and int(rank) < int(size):
+            return int(rank) == 0
+    return True
+
+
+def leaves_work_to_first_process() -> bool:
+    """For a script that only one process of a launch runs: whether this is another one, which then says so."""
+    if not is_main_process():
+        print("This is not the first process of its launch, so it leaves the work to that one.", file=sys.stderr)
+    return not is_main_process()
+
+
+def close_standard_output() -> None:
+    """Drop all further output, once its reader has gone, as under `| head`."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def run_script(main: Callable[[], object]) -> None:
@@ -60,8 +82,11 @@ def run_script(main: Callable[[], object]) -> None:
     except InputError as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(2)
-    except BrokenPipeError:  # As under `| head`. Python would complain again when it flushes.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except PermissionError as error:
+        print(f"error: {error.filename or first_line(error)}: permission denied.", file=sys.stderr)
+        sys.exit(2)
+    except BrokenPipeError:
+        close_standard_output()
         sys.exit(141)
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)

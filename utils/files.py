@@ -5,6 +5,7 @@ import hashlib
 import itertools
 import json
 import os
+import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -62,7 +63,10 @@ def write_json_items(path: Path, items: Iterable[tuple[str, object]]) -> None:
 
 def relative_path(path: Path, start: Path) -> str:
     """The way from `start` to `path`. Stored files name other runs so, and a folder of runs can be moved."""
-    return Path(os.path.relpath(path.resolve(), start.resolve())).as_posix()
+    try:
+        return Path(os.path.relpath(path.resolve(), start.resolve())).as_posix()
+    except ValueError:  # No way leads from one Windows drive to another.
+        return path.resolve().as_posix()
 
 
 def file_hash(path: Path) -> str:
@@ -76,7 +80,13 @@ def cache_folder(cache_dir: str | None, kind: str) -> Path:
     import datasets  # Takes a second, which the evaluation-only scripts need not pay.
 
     folder = Path(cache_dir or datasets.config.HF_DATASETS_CACHE).expanduser() / f"qa_experts_{kind}"
-    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise InputError(
+            f"The cache {folder} cannot be written: {error.strerror}. Choose another with --cache_dir."
+        ) from None
     return folder
 
 

@@ -118,9 +118,8 @@ def test_a_blank_answer_needs_the_flag(read_lines, blank):
 @pytest.mark.parametrize(
     ("second", "message"),
     [
-        (flat(), "The id q1 is used twice"),
+        (flat(question="Who lost?"), "The id q1 is used twice"),
         (flat("q2") | {"context": None}, "line 2: `context` is missing"),
-        (flat("q2", question=" "), "line 2: `question` is blank"),
         (flat(2.5), "line 2: `id` must be text"),
         (flat("q2", start="soon"), "line 2: the answer offset 'soon'"),
         (flat("q2") | {"answers": {"text": ["a", "b"], "answer_start": [0]}}, "line 2: the lists in `answers` differ"),

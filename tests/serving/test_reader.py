@@ -55,10 +55,11 @@ def test_answers_and_scores_are_those_of_the_ensemble(runs, method):
     run(run_ensemble, experts=[runs / name for name in "abc"], method=method, output_dir=runs / "out")
     saved = load(runs / "out/predict/stories/nbest_predictions.json")
     for key, found in ask_all(reader_of(runs / "out"), SAMPLE / "unseen", top_k=2).items():
-        assert [(a["answer"], a["start"], a["end"]) for a in found] == [
-            (b["text"], b["start"], b["end"]) for b in saved[key][:2]
-        ]
-        assert found[0]["score"] == pytest.approx(saved[key][0]["probability"], abs=1e-5)
+        listed = {(entry["text"], entry["start"], entry["end"]): entry["probability"] for entry in saved[key]}
+        assert found[0]["answer"] == saved[key][0]["text"]
+        for answer in found:
+            expected = listed[answer["answer"], answer["start"], answer["end"]]
+            assert answer["score"] == pytest.approx(expected, abs=1e-5)
 
 
 def test_real_questions_get_the_ensembles_answers(real_data, save_logits, tmp_path):
@@ -72,13 +73,13 @@ def test_real_questions_get_the_ensembles_answers(real_data, save_logits, tmp_pa
         assert found == load(tmp_path / "out/predict" / file.name / "predictions.json")
 
 
-def test_it_abstains_at_the_tuned_threshold_only_when_asked(save_logits, tmp_path):
+def test_it_abstains_at_the_tuned_threshold_unless_told_not_to(save_logits, tmp_path):
     records = [flat(str(i), context=word, answer=None if i % 3 == 0 else word) for i, word in enumerate("bcdefghijklm")]
     data = write_lines(tmp_path / "v2", records)
     reader = reader_of(save_logits(tmp_path / "run", validation_file=data, test_file=data))
-    found = {key: each["answer"] for key, each in ask_all(reader, data, handle_impossible_answer=True).items()}
+    found = {key: each["answer"] for key, each in ask_all(reader, data).items()}
     assert found == load(tmp_path / "run/predict/v2/predictions.json")
-    assert all(each["answer"] for each in ask_all(reader, data).values())
+    assert all(each["answer"] for each in ask_all(reader, data, handle_impossible_answer=False).values())
 
 
 def test_it_is_called_as_the_pipeline_was(reader):

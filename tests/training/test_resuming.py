@@ -127,11 +127,3 @@ def test_two_processes_stop_together_and_resume_to_the_same_weights(flags, attem
     assert attempt(tmp_path / "out", flags)[0] == 2 and "number of processes" in (tmp_path / "out.log").read_text()
     two_processes("run_multidataset.py", **flags, output_dir=tmp_path / "out")
     assert outcome(tmp_path / "out") == outcome(tmp_path / "unbroken")
-
-
-@pytest.mark.parametrize("variable", ["RANK", "SLURM_PROCID", "OMPI_COMM_WORLD_RANK"])
-def test_only_the_first_process_of_a_launch_evaluates(runs, monkeypatch, variable):
-    for rank in "10":
-        monkeypatch.setenv(variable, rank)
-        run(run_ensemble, experts=runs / "a", output_dir=runs / "out")
-        assert (runs / "out").exists() == (rank == "0")

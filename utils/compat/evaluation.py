@@ -10,13 +10,18 @@ from ..postprocess.decoding import DecodingArguments, Prediction
 from ..reporting import findings
 from ..reporting.summary import open_summary
 from ..storage.logits import QuestionLogits
+from ..storage.run_directory import RESULT_FOLDERS
+from ..storage.run_files import CHECKPOINTS, SUMMARIES
 from ..storage.saved_runs import SavedRun
+from ..storage.weights import WEIGHTS
 from . import with_old_arguments
 
 Method = Literal["product", "mixture", "weighted", "gate"]
 SAME_PAGES = "Save every reader's logits for the same files, with the same --max_*_samples and --subset_seed."
 STRAY_BYTE = re.compile("[\udc80-\udcff]")
 FOREIGN_RUN = re.compile("[\u00a1-\u024f]{5}")
+RESULTS = (*RESULT_FOLDERS, "eval_results.json", "predict_results.json", *SUMMARIES)
+TRAINING = (*WEIGHTS, "model.safetensors.index.json", CHECKPOINTS, "train_results.json", "trainer_state.json")
 
 Combination.weights_for = with_old_arguments(Combination.weights_for, {"meeting": "alignment"})  # type: ignore[method-assign]
 

@@ -211,8 +211,11 @@ def run_stage(stage: str, task: Task) -> None:
     if args.run.dry_run:
         print(describe_needs(task, checkpoint.model.num_parameters()))
         return
-    splits = {split: [SimpleNamespace(name=name, fingerprint="") for name in task.names[split]] for split in task.names}
-    with open_run(stage, args, splits, checkpoint, task.inputs) as run:
+    splits = {
+        split: [SimpleNamespace(name=name, fingerprint="", ids=[], passage_keys=[]) for name in task.names[split]]
+        for split in task.names
+    }
+    with open_run(stage, args, getattr(task, "splits", splits), checkpoint, task.inputs) as run:
         if run.is_finished:
             return
         trainer = QuestionAnsweringTrainer(

@@ -7,6 +7,8 @@ from dataclasses import dataclass, replace
 from .examples import Example, Span
 from .normalization import normalize_answer
 
+QUOTES = {quote: f"[{family}]" for family in ("'‘’`´", '"“”„') for quote in family}
+
 
 @dataclass(frozen=True, slots=True)
 class StatedAnswer:
@@ -46,19 +48,23 @@ def stated_span(context: str, answer: StatedAnswer) -> Span | None:
 def nearest_span(context: str, answer: StatedAnswer) -> Span | None:
     """The occurrence nearest to the stated start, or the first if none is stated.
 
-    Whole words are preferred, so that "art" is not found in "party". Case, the kind of white space and the
-    composition of accents are ignored only if there is no exact occurrence.
+    The start may count UTF-16 units or UTF-8 bytes. Whole words are preferred, so that "art" is not found in "party".
+    Only if there is no exact occurrence are case and the composition of accents ignored, and then spacing and the
+    shape of quotes.
     """
     start = answer.start or 0
-    if start > 0 and (span := stated_span(context, replace(answer, start=from_utf16(context, start)))):
-        return span
+    from_bytes = len(context[:start].encode(errors="replace")[:start].decode(errors="ignore"))
+    for other in (from_utf16(context, start), from_bytes) if start > 0 else ():
+        if span := stated_span(context, replace(answer, start=other)):
+            return span
     exact = re.escape(answer.text.strip())
-    forms = {answer.text, unicodedata.normalize("NFC", answer.text), unicodedata.normalize("NFD", answer.text)}
-    loose = "(?i:" + "|".join(r"\s+".join(map(re.escape, form.split())) for form in sorted(forms)) + ")"
-    for pattern in (exact, loose):
+    forms = sorted({answer.text, unicodedata.normalize("NFC", answer.text), unicodedata.normalize("NFD", answer.text)})
+    loose = "|".join(r"\s+".join(map(re.escape, form.split())) for form in forms)
+    unspaced = "|".join(r"\s*".join(QUOTES.get(c, re.escape(c)) for c in "".join(form.split())) for form in forms)
+    for pattern in (exact, f"(?i:{loose})", rf"(?i:(?<!\w)(?:{unspaced})(?!\w))"):
         spans = [match.span(1) for match in re.finditer(f"(?=({pattern}))", context)]
         if spans:
-            return min(spans, key=lambda span: (_cuts_word(context, span), abs(span[0] - start)))
+            return min(spans, key=lambda span: (cuts_word(context, span), abs(span[0] - start)))
     return None
 
 
@@ -67,11 +73,12 @@ def with_every_occurrence(example: Example) -> Example:
     context, spans = example.context, list(example.spans)
     for text in example.answers:
         found = (match.span() for match in re.finditer(re.escape(text.strip()), context, re.IGNORECASE))
-        spans += [span for span in found if not _cuts_word(context, span)]
+        spans += [span for span in found if not cuts_word(context, span)]
     return replace(example, spans=tuple(dict.fromkeys(spans)))
 
 
-def _cuts_word(context: str, span: Span) -> bool:
+def cuts_word(context: str, span: Span) -> bool:
+    """Whether a span starts or ends between two letters or digits."""
     # Scripts from U+0E00 on include those without spaces, where neighbouring letters say nothing.
     pairs = (context[edge - 1 : edge + 1] for edge in span if 0 < edge < len(context))
     return any(pair.isalnum() and max(pair) < "\u0e00" for pair in pairs)

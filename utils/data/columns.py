@@ -46,6 +46,9 @@ def match_columns(header: tuple[str, ...], given: Columns) -> dict[str, list[str
         columns = [column for column in header if _plain(column) == _plain(spelling) and column not in taken]
         if columns and name not in found:
             found[name] = columns
+    # Beside a context and an offset, `text` is the answer, as Haystack's annotation tool exports it.
+    if "text" in header and {"context", "answer_start"} <= found.keys() and ["text"] not in found.values():
+        found.setdefault("answers", ["text"])
     return found
 
 

@@ -46,12 +46,14 @@ class QuestionSet:
 
     If it is `labelled`, a question without answers is unanswerable; otherwise the labels are hidden.
     If it `may_abstain`, the empty answer is allowed, and it is scored by the rules of SQuAD 2.0.
+    A `language` replaces SQuAD's way of comparing texts.
     """
 
     name: str
     examples: Sequence[Example]
     labelled: bool = True
     may_abstain: bool = False
+    language: str = ""
 
     def __len__(self) -> int:
         return len(self.examples)
@@ -60,6 +62,12 @@ class QuestionSet:
     def ids(self) -> list[str]:
         """The questions' ids, in order."""
         return [example.id for example in self.examples]
+
+    @cached_property
+    def passage_keys(self) -> list[str]:
+        """For each question, a hash of its context that ignores case and spacing."""
+        keys = {text: digest([text.casefold().split()])[:16] for text in {example.context for example in self.examples}}
+        return [keys[example.context] for example in self.examples]
 
     @cached_property
     def fingerprint(self) -> str:
@@ -100,7 +108,18 @@ def held_out_keys(keys: Collection[str], share: float, seed: int, unit: str, nam
 def hold_out(questions: QuestionSet, share: float, seed: int) -> tuple[QuestionSet, QuestionSet]:
     """Split into (kept, held out) by whole contexts, so that no passage is on both sides."""
     held = held_out_keys({example.context for example in questions.examples}, share, seed, "contexts", questions.name)
+    return partition_by_context(questions, held)
+
+
+def partition_by_context(questions: QuestionSet, held: Collection[str]) -> tuple[QuestionSet, QuestionSet]:
+    """(the questions on other contexts, those on the `held` ones)."""
     return (
         replace(questions, examples=[example for example in questions.examples if example.context not in held]),
         replace(questions, examples=[example for example in questions.examples if example.context in held]),
     )
+
+
+def context_folds(contexts: Iterable[str], count: int, first: Collection[str] = ()) -> dict[str, int]:
+    """Deal contexts out to `count` folds. Those in `first` are dealt first, so that no fold holds all of them."""
+    order = sorted(set(contexts), key=lambda context: (context not in first, digest([context])))
+    return {context: number % count for number, context in enumerate(order)}

@@ -11,6 +11,11 @@ Located = tuple[str, Any]
 """A record with its location, such as `train.jsonl, line 7`, for error messages."""
 
 LONE_SURROGATE = re.compile("[\ud800-\udfff]")
+TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False, "": None}
+
+
+class StandardRecord(dict[str, Any]):
+    """A table's row, whose columns already have the standard names."""
 
 
 def as_object(value: Any, location: str) -> Record:
@@ -36,6 +41,15 @@ def text_field(record: Record, key: str, location: str, numbers: bool = False) -
         fault = "is missing" if value is None else f"must be text in quotes, not {type(value).__name__}"
         raise InputError(f"{location}: `{key}` {fault}.")
     return whole_characters(value)
+
+
+def truth_field(record: Record, key: str, location: str) -> bool | None:
+    """A record's field, which must be true or false, as a word or a number. None if it is blank."""
+    value = record.get(key)
+    word = "" if value is None or value != value else str(value).strip().casefold().removesuffix(".0")
+    if word not in TRUTH:
+        raise InputError(f"{location}: `{key}` must be true or false, not {value!r}.")
+    return TRUTH[word]
 
 
 def check_lengths(question: str, context: str, location: str) -> None:

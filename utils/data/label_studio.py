@@ -11,8 +11,16 @@ LINK = re.compile(r"((https?|s3|gs|azure-blob)://|/data/)\S+")
 
 
 def is_task(record: Record) -> bool:
-    """Whether a record is a Label Studio task, and not SQuAD's `data`."""
-    return isinstance(record.get("data"), dict) and not {"paragraphs", "qas"} & record["data"].keys()
+    """Whether a record is a Label Studio task, and not SQuAD's `data` or a flat record that has such a key."""
+    if not isinstance(record.get("data"), dict) or {"question", "context"} <= record.keys():
+        return False
+    return not {"paragraphs", "qas"} & record["data"].keys()
+
+
+def labelled_spans(record: Record, context: str) -> list[Record]:
+    """The answers of a flat record from the JSON-MIN export, which has them under the name of the user's tag."""
+    items = (item for value in record.values() if isinstance(value, list) for item in value)
+    return [_answer(item, context) for item in items if isinstance(item, dict) and {"start", "labels"} <= item.keys()]
 
 
 def task_question(task: Record, data: Record, location: str) -> Record:
@@ -36,8 +44,8 @@ def task_question(task: Record, data: Record, location: str) -> Record:
 def _answer(value: Record, context: str) -> dict[str, Any]:
     start, end, text = value["start"], value.get("end"), value.get("text")
     if type(start) is int and type(end) is int:
-        # Offsets count characters or UTF-16 units. The text may be left out, or have its line ends escaped.
-        for first, last in ((from_utf16(context, start), from_utf16(context, end)), (start, end)):
+        # Offsets count characters, or in old exports UTF-16 units. The text may be left out, or have \n escaped.
+        for first, last in ((start, end), (from_utf16(context, start), from_utf16(context, end))):
             if text in (None, context[first:last], context[first:last].replace("\n", "\\n")):
                 return {"text": context[first:last], "answer_start": first}
     return {"text": text, "answer_start": start}

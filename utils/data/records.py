@@ -13,6 +13,7 @@ from ..files import file_hash
 from .columns import Columns
 from .fields import Located
 from .json_files import json_values
+from .pipes import rereadable
 from .sources import HubSplit
 from .spreadsheets import text_rows, workbook_rows
 from .text_files import BLOCK, open_bytes, open_text
@@ -33,7 +34,9 @@ def read_records(location: Path | HubSplit, columns: Columns = (), encoding: str
         yield from _hub_rows(location)
         return
     with open_bytes(location) as stream:
-        head = stream.peek(8)
+        head = stream.peek(512)
+        if head[257:263] in (b"ustar\0", b"ustar "):
+            raise InputError(f"{location} is a tar archive. Unpack it, and name the files in it.")
         for magics, kind in UNREAD_FORMATS.items():
             if head.startswith(magics):
                 raise InputError(f"{location} is {kind}. Save its questions as JSON Lines, CSV, xlsx or Parquet.")
@@ -70,14 +73,22 @@ def _parquet_rows(stream: Any, path: Path) -> Iterator[Located]:
 
 def source_fingerprint(location: Path | HubSplit) -> str:
     """A hash that changes whenever the source's content does, made without parsing it."""
-    return f"{location} {_hub_split(location)._fingerprint}" if isinstance(location, HubSplit) else file_hash(location)
+    if isinstance(location, HubSplit):
+        return f"{location} {_hub_split(location)._fingerprint}"
+    return file_hash(rereadable(location))
 
 
 def _hub_split(hub: HubSplit) -> Any:
     import datasets  # Takes a second, which the evaluation-only scripts need not pay.
 
     try:
-        return datasets.load_dataset(hub.repository, hub.config, split=hub.split)
+        # Given only `split`, the loader would fetch and convert all the others too.
+        files = datasets.load_dataset_builder(hub.repository, hub.config, cache_dir=hub.cache_dir).config.data_files
+        wanted = {name: list(files[name]) for name in re.findall(r"\w+", hub.split) if name in (files or ())}
+        options = {"data_files": wanted, "verification_mode": "no_checks"} if wanted else {}
+        if files and not wanted and hub.split != "all":
+            raise ValueError(f"Its splits are {', '.join(files)}.")
+        return datasets.load_dataset(hub.repository, hub.config, split=hub.split, cache_dir=hub.cache_dir, **options)
     except Exception as error:  # The loader raises a dozen unrelated types.
         raise InputError(
             f"{hub} could not be loaded: {first_line(error)} Check the id, the split and your connection."

@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from ..errors import InputError
 from .columns import Columns
+from .pipes import STANDARD_INPUT
 
 KNOWN_SUFFIXES = re.compile(r"(\.(jsonl?|ndjson|csv|tsv|xlsx|parquet|gz))+$", re.IGNORECASE)
 HUB_SOURCE = re.compile(r"hf:(?P<repository>[^:]+):(?P<split>[^:\[]+(?:\[.*\])?)(?::(?P<subset>[^:]+))?")
@@ -20,6 +21,7 @@ class HubSplit:
     config: str | None
     split: str
     subset: str | None = None
+    cache_dir: str | None = field(default=None, compare=False)
 
     def __str__(self) -> str:
         path = "/".join(filter(None, [self.repository, self.config]))
@@ -50,11 +52,13 @@ class Source:
             )
 
 
-def resolve_sources(arguments: Iterable[str], columns: Columns = (), encoding: str | None = None) -> list[Source]:
+def resolve_sources(
+    arguments: Iterable[str], columns: Columns = (), encoding: str | None = None, cache_dir: str | None = None
+) -> list[Source]:
     """The datasets that one flag's arguments name, in order."""
     sources: dict[str, Source] = {}
     for argument in arguments:
-        for source in _expand(argument):
+        for source in _expand(argument, cache_dir):
             # Some file systems do not tell `Squad` from `squad`.
             first = sources.setdefault(source.name.casefold(), source)
             if first is not source:
@@ -65,18 +69,24 @@ def resolve_sources(arguments: Iterable[str], columns: Columns = (), encoding: s
     return [replace(source, columns=columns, encoding=encoding) for source in sources.values()]
 
 
-def _expand(argument: str) -> list[Source]:
+def _expand(argument: str, cache_dir: str | None) -> list[Source]:
     name, location = None, argument
     if "=" in argument and not argument.startswith("hf:") and not Path(argument).exists():
         name, location = argument.split("=", 1)
     if location.startswith("hf:"):
-        split = _hub_split(location)
+        split = replace(_hub_split(location), cache_dir=cache_dir)
         return [Source(split.default_name if name is None else name, split)]
     path = Path(location).expanduser()
+    if path == STANDARD_INPUT:
+        return [Source("stdin" if name is None else name, path)]
     if not location or not path.exists():
         raise InputError(f"{location or argument}: no such file or directory. Hub data is written hf:ID:SPLIT.")
     if not path.is_dir():
         return [Source(_default_name(path) if name is None else name, path)]
+    if (path / "dataset_dict.json").exists() or ((path / "state.json").exists() and any(path.glob("*.arrow"))):
+        raise InputError(
+            f"{path} was written by save_to_disk. Load it, and save each split with to_parquet or to_json."
+        )
     files = sorted(file for file in path.iterdir() if file.is_file() and not _is_clutter(file))
     if not files:
         raise InputError(f"{path} holds no data files. Its subdirectories are not searched.")
@@ -89,9 +99,10 @@ def _default_name(path: Path) -> str:
 
 
 def _is_clutter(path: Path) -> bool:
-    """Hidden files, Excel's locks, notes, and the caches that the course's starter code leaves beside its data."""
+    """Hidden files, notes, what Excel, Windows and Spark leave in a folder, and the caches of the course's code."""
     name = path.name.lower()
-    return name.startswith((".", "~$", "readme", "license")) or name.endswith("_encodings.pt")
+    is_marker = name in ("desktop.ini", "thumbs.db") or (name.startswith("_") and not path.suffix)
+    return is_marker or name.startswith((".", "~$", "readme", "license")) or name.endswith("_encodings.pt")
 
 
 def _hub_split(location: str) -> HubSplit:

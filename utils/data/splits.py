@@ -5,10 +5,12 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from ..errors import InputError, check_range, logger, some_of
+from ..errors import InputError, check_range, logger
 from .columns import parse_columns
-from .examples import QuestionSet, draw_questions, hold_out
-from .formats import BlankAnswers, LayoutArguments, log_repairs, read_questions
+from .examples import QuestionSet, draw_questions, held_out_keys, partition_by_context
+from .formats import LayoutArguments
+from .languages import warn_of_script
+from .overlap import passages_of, sharing
 from .sources import HubSplit, Source
 
 FILE_FLAGS = {"train": "train_file", "eval": "validation_file", "predict": "test_file"}
@@ -55,22 +57,22 @@ class DataArguments(LayoutArguments):
         """The --max_*_samples of a split."""
         return getattr(self, f"max_{split}_samples")
 
-    def sources(self, split: str) -> list[Source]:
+    def sources(self, split: str, cache_dir: str | None = None) -> list[Source]:
         """The datasets of a split: its --*_file flag, or else --dataset_name."""
         if getattr(self, FILE_FLAGS[split]):
-            return self.resolve(getattr(self, FILE_FLAGS[split]))
+            return self.resolve(getattr(self, FILE_FLAGS[split]), cache_dir)
         if split == "eval" and self.validation_split:
             return []
         if not self.dataset_name:
             raise InputError(f"--do_{split} needs --{FILE_FLAGS[split]} or --dataset_name.")
-        hub = HubSplit(self.dataset_name, self.dataset_config_name, HUB_SPLITS[split])
+        hub = HubSplit(self.dataset_name, self.dataset_config_name, HUB_SPLITS[split], cache_dir=cache_dir)
         return [Source(Path(hub.default_name).name, hub, parse_columns(self.columns))]
 
-    def sources_by_split(self, wanted: set[str]) -> dict[str, list[Source]]:
+    def sources_by_split(self, wanted: set[str], cache_dir: str | None = None) -> dict[str, list[Source]]:
         """The datasets of the `wanted` splits, and those that a part is held out of. Nothing is read yet."""
         holds_out = self.validation_split is not None
         sources = {
-            split: self.sources(split) if split in wanted or (split == "train" and holds_out) else []
+            split: self.sources(split, cache_dir) if split in wanted or (split == "train" and holds_out) else []
             for split in FILE_FLAGS
         }
         names = [source.name.casefold() for source in sources["train"] + sources["eval"]]
@@ -79,9 +81,10 @@ class DataArguments(LayoutArguments):
         return sources
 
 
-def read_splits(data: DataArguments, wanted: set[str]) -> Splits:
+def read_splits(data: DataArguments, wanted: set[str], cache_dir: str | None = None) -> Splits:
     """Read the `wanted` splits, hold out a part for validation, and draw the --max_*_samples."""
-    sources = data.sources_by_split(wanted)
+    sources = data.sources_by_split(wanted, cache_dir)
+    data.check_language_names([source.name for split in sources for source in sources[split]])
     read = {split: [part for source in sources[split] for part in _read(source, split, data)] for split in sources}
     names = [dataset.name.casefold() for dataset in read["predict"]]
     if repeated := [name for name in names if names.count(name) > 1]:
@@ -93,57 +96,60 @@ def read_splits(data: DataArguments, wanted: set[str]) -> Splits:
         abstains = data.version_2_with_negative or (questions.may_abstain if questions.labelled else others_abstain)
         return replace(draw_questions(questions, data.limit(split), data.subset_seed), may_abstain=abstains)
 
-    return arrange_splits(read, data, wanted, hold_out, draw, _question_keys)
+    return arrange_splits(read, data, wanted, draw, "contexts", _contexts, partition_by_context)
 
 
 def arrange_splits(
     read: dict[str, list[Any]],
     data: DataArguments,
     wanted: set[str],
-    hold_out: Callable[[Any, float, int], tuple[Any, Any]],
     draw: Callable[[Any, str], Any],
-    keys_of: Callable[[Any], Iterable[object]],
+    unit: str,
+    units_of: Callable[[Any], Iterable[str]],
+    partition: Callable[[Any, set[str]], tuple[Any, Any]],
 ) -> dict[str, list[Any]]:
     """From datasets of questions or pages as they were read, to those that a stage uses.
 
-    A part of each training set is held out, the `wanted` datasets are cut by `draw`, and the user is warned of any
-    item whose key is also in the training data.
+    A share of each training set's contexts or pages, the `unit`, is held out of all of them. The `wanted` datasets are
+    then cut by `draw`, and the user is warned of passages that two splits share.
     """
-    if data.validation_split is not None:
-        pairs = [hold_out(dataset, data.validation_split, data.subset_seed) for dataset in read["train"]]
-        read = read | {"train": [kept for kept, _ in pairs], "eval": read["eval"] + [held for _, held in pairs]}
+    if share := data.validation_split:
+        draws = (held_out_keys(set(units_of(part)), share, data.subset_seed, unit, part.name) for part in read["train"])
+        held = set[str]().union(*draws)
+        pairs = [partition(dataset, held) for dataset in read["train"]]
+        if emptied := [kept.name for kept, _ in pairs if not len(kept)]:
+            raise InputError(f"All {unit} of {emptied[0]} are held out, by it or by another file. Lower the share.")
+        read = read | {"train": [kept for kept, _ in pairs], "eval": read["eval"] + [part for _, part in pairs]}
     splits = {split: [draw(dataset, split) for dataset in read[split] if split in wanted] for split in read}
     check_submission_ids({dataset.name: dataset.ids for dataset in splits["predict"] if not dataset.labelled})
-    trained = {key for dataset in splits["train"] for key in keys_of(dataset)}
+    trained, validated = passages_of(splits["train"]), passages_of(splits["eval"])
     for split in ("eval", "predict"):
-        for dataset in splits[split]:
-            if seen := [name for name, key in zip(dataset.ids, keys_of(dataset), strict=True) if key in trained]:
-                logger.warning(
-                    f"{dataset.name}: {len(seen):,} questions of --{FILE_FLAGS[split]} are also in the training "
-                    f"data, which flatters their score: {some_of(seen)}."
-                )
+        sharing(splits[split], trained, f"--{FILE_FLAGS[split]}", "the training data")
+    scored = [dataset for dataset in splits["predict"] if dataset.labelled]
+    sharing(scored, validated - trained, "--test_file", "the validation files")
     return splits
 
 
 def _read(source: Source, split: str, data: DataArguments) -> list[QuestionSet]:
     """A test file's unlabelled questions become a dataset of their own, so that they too are answered."""
-    implied: BlankAnswers | None = "unanswerable" if data.version_2_with_negative else None
-    questions, repairs = read_questions(source, data.blank_answers or implied)
+    questions, repairs = data.read(source, "unanswerable" if data.version_2_with_negative else None)
     if not questions.labelled and split != "predict":
         raise InputError(
             f"{source.location} has no answers, so it can only be a --test_file. "
             "If they have another name, pass --columns answers=NAME. "
             'If all its questions are unanswerable, mark them with "is_impossible": true.'
         )
-    log_repairs(source.name, repairs)
+    if split == "train":
+        return [replace(questions, examples=[example for example in questions.examples if example.question])]
+    warn_of_script(questions)
     if not questions.labelled:
         logger.info(f"{source.name} has no answers, so it is predicted and not scored.")
     aside = QuestionSet(f"{source.name}-unlabelled", repairs.unlabelled, labelled=False)
     return [questions, aside] if split == "predict" and repairs.unlabelled else [questions]
 
 
-def _question_keys(questions: QuestionSet) -> list[tuple[str, str]]:
-    return [(example.question, example.context) for example in questions.examples]
+def _contexts(questions: QuestionSet) -> list[str]:
+    return [example.context for example in questions.examples]
 
 
 def check_submission_ids(unlabelled: Mapping[str, Iterable[str]]) -> None:

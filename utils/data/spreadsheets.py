@@ -15,13 +15,12 @@ from typing import Any, NamedTuple
 from .. import limits
 from ..errors import InputError, first_line, logger, some_of
 from .columns import Columns, is_header, standard_names
-from .fields import Located, Record
+from .fields import Located, Record, StandardRecord, truth_field
 from .text_files import read_text
 
 DELIMITERS = ",\t;|"
 ROWS_ABOVE_HEADER = 30
 EXCEL_CELL_CHARACTERS = 32_767
-TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False, "": None}
 ITEM_AND_GAP = re.compile(r"""(?P<item>'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|\d+)(?P<gap>\s+(?=['"\d]))?""")
 
 
@@ -79,6 +78,10 @@ def workbook_rows(stream: Any, path: Path, columns: Columns) -> Iterator[Located
 
     try:
         with zipfile.ZipFile(stream) as archive:
+            if "content.xml" in archive.namelist():
+                raise InputError(f"{path} is an OpenDocument (ODS) file. Save it as xlsx or CSV.")
+            if "[Content_Types].xml" not in archive.namelist():
+                raise InputError(f"{path} is a zip archive. Unpack it, and name the files in it.")
             if sum(entry.file_size for entry in archive.infolist()) > limits.WHOLE_FILE_BYTES:
                 raise InputError(f"{path} unpacks to more than {limits.WHOLE_FILE_BYTES / 2**30:g} GiB, the limit.")
         with warnings.catch_warnings(action="ignore"):  # Of styles and extensions, which are not read.
@@ -150,7 +153,7 @@ def _records(rows: Iterable[tuple[str, list[Any]]], columns: Columns, ragged: bo
                 "Put quotes around text that holds the separator, and check that the file was not cut short."
             )
         record = {name: cells[number] if number < len(cells) else "" for name, number in positions.items()}
-        yield location, _with_structure(record, location)
+        yield location, StandardRecord(_with_structure(record, location))
 
 
 def _with_structure(record: Record, location: str) -> Record:
@@ -161,9 +164,7 @@ def _with_structure(record: Record, location: str) -> Record:
                 "Format the column as text, and enter it again."
             )
     if "is_impossible" in record:
-        if (word := record["is_impossible"].strip().casefold()) not in TRUTH:
-            raise InputError(f"{location}: `is_impossible` must be true or false, not {record['is_impossible']!r}.")
-        record["is_impossible"] = TRUTH[word]
+        record["is_impossible"] = truth_field(record, "is_impossible", location)
     for name in record.keys() & {"answers", "answer_start"}:
         # "[1]" is a footnote if the context has it, and otherwise a list that pandas or datasets wrote.
         cell = record[name].strip()
@@ -175,6 +176,7 @@ def _with_structure(record: Record, location: str) -> Record:
 def _literal(cell: str) -> Any:
     """A list or object in JSON's, Python's or NumPy's notation. Nothing is run, and anything else stays text."""
     plain = re.sub(r"array\((\[.*?\])(,\s*dtype=[^)]*)?\)", r"\1", cell, flags=re.DOTALL)
+    plain = re.sub(r"""np\.(?:u?int\d+|str_)\((\d+|'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")\)""", r"\1", plain)
     # NumPy leaves out the commas, and Python would join such strings into one.
     plain = ITEM_AND_GAP.sub(lambda match: f"{match['item']}," if match["gap"] else match["item"], plain)
     for parse, text in ((json.loads, cell), (ast.literal_eval, plain)):

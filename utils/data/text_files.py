@@ -15,6 +15,7 @@ import charset_normalizer
 
 from .. import limits
 from ..errors import InputError, logger
+from .pipes import rereadable
 
 BLOCK = 2**20
 NAME_THE_ENCODING = "Save it as UTF-8, or name its encoding with --encoding."
@@ -24,7 +25,7 @@ NAME_THE_ENCODING = "Save it as UTF-8, or name its encoding with --encoding."
 def open_bytes(path: Path) -> Iterator[Any]:
     """Open a file's content, decompressed. Failures while it is read become short errors."""
     try:
-        with path.open("rb") as file:
+        with rereadable(path).open("rb") as file:
             yield gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file
     except UnicodeError as error:
         raise InputError(f"{path} is cut short, or is not text ({error}). {NAME_THE_ENCODING}") from None
@@ -40,7 +41,7 @@ def check_whole_size(path: Path) -> None:
     """Refuse a file that is too large to be read whole. Nothing is kept while it is measured."""
     with open_bytes(path) as stream:
         compressed = isinstance(stream, gzip.GzipFile)
-        size = 0 if compressed else path.stat().st_size
+        size = 0 if compressed else rereadable(path).stat().st_size
         while compressed and size <= limits.WHOLE_FILE_BYTES and (block := stream.read(BLOCK)):
             size += len(block)
     if size > limits.WHOLE_FILE_BYTES:
@@ -74,9 +75,14 @@ class Text:
 
     def lines(self) -> Iterator[tuple[int, str | None]]:
         """The numbered lines that are not blank. One past the limit is None, and is passed over without being kept."""
+        return itertools.chain.from_iterable(self.bursts())
+
+    def bursts(self) -> Iterator[list[tuple[int, str | None]]]:
+        """The `lines` in lists, each of which ends where the stream had no more to give at once."""
         number, size = 1, 0
         chunks: list[str] = []
         for block in itertools.chain(self._blocks(), ["\n"]):
+            lines: list[tuple[int, str | None]] = []
             for chunk in io.StringIO(block):
                 fitted = size <= limits.LINE_BYTES
                 size += len(chunk.removesuffix("\n").encode())
@@ -84,11 +90,12 @@ class Text:
                     chunks.append(chunk)
                 elif fitted:
                     chunks.clear()
-                    yield number, None
+                    lines.append((number, None))
                 if chunk.endswith("\n"):
                     if (line := "".join(chunks).removeprefix("\ufeff")).strip():
-                        yield number, line
+                        lines.append((number, line))
                     number, size, chunks = number + 1, 0, []
+            yield lines
 
     def _blocks(self, warns: bool = True) -> Iterator[str]:
         """Text that is valid UTF-8 is never guessed at: charset_normalizer takes some Chinese for Windows-1252."""

@@ -1,6 +1,5 @@
 """Load a question-answering checkpoint with its tokenizer, and call it."""
 
-import inspect
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -18,6 +17,7 @@ from ..numerics import Floats
 from ..storage.run_directory import STARTED
 from ..storage.weights import weights_fingerprint
 from .batching import MODEL_INPUTS, Batch, Collator
+from .families import TOKEN_TYPES, accepts_token_types, check_length, choose_inputs, freeze_lowest
 from .inference import LogitsFunction
 from .int8 import PROBE, quantize
 from .page_model import HEAD, add_markup_tokens, add_type_head, saved_head
@@ -55,17 +55,17 @@ class Checkpoint:
     fingerprint: str
     missing: tuple[str, ...] = ()  # Weights that the files lack, and that are random.
     averaged_with: dict[str, str] = field(default_factory=dict)  # The fingerprints of the others in a mean.
+    folder: Path = Path()  # Where its files are.
 
     @property
     def takes_token_types(self) -> bool:
         """Whether the model is told which tokens are the question's and which the context's."""
-        offered = "token_type_ids" in self.tokenizer.model_input_names
-        accepted = "token_type_ids" in inspect.signature(self.model.forward).parameters
-        return offered and accepted and getattr(self.model.config, "type_vocab_size", 2) > 1
+        noted = getattr(self.model.config, TOKEN_TYPES, None)
+        return accepts_token_types(self.model, self.tokenizer) if noted is None else noted
 
     def check_length(self, max_seq_length: int) -> None:
         """Refuse windows that are longer than the model can read."""
-        _check_length(self.model.config, max_seq_length)
+        check_length(self.model.config, max_seq_length)
 
     def collator(self, length: int | None = None, every_occurrence: bool = False) -> Collator:
         """What pads this model's windows into batches."""
@@ -93,8 +93,10 @@ def load_checkpoint(
         config = AutoConfig.from_pretrained(name, **options)
         tokenizer = AutoTokenizer.from_pretrained(name, **options)
     _check_tokenizer(name, tokenizer)
-    _check_length(config, max_seq_length)
+    check_length(config, max_seq_length)
     config.num_labels = 2  # Start and end. A classifier, such as a cross-encoder, brings its own count.
+    if config.model_type == "big_bird":  # Its sparse pattern would depend on the batch's padding.
+        config.attention_type = "original_full"
     if arguments.dropout is not None:
         for key, value in config.to_dict().items():
             if ("dropout" in key or key.endswith("pdrop")) and type(value) in (int, float):
@@ -105,6 +107,8 @@ def load_checkpoint(
             name, config=config, dtype=torch.float32, output_loading_info=True, **options
         )
         folder = Path(str(cached_file(name, "config.json", **where))).parent
+    check_finite(model, name)
+    choose_inputs(model, tokenizer, folder)
     head = {} if for_pages is False else saved_head(folder)
     if for_pages or head:
         if not head and not trains:
@@ -121,7 +125,16 @@ def load_checkpoint(
         )
     if trains and arguments.freeze_layers is not None:
         freeze_lowest(model, arguments.freeze_layers)
-    return Checkpoint(model, tokenizer, weights_fingerprint(folder), tuple(sorted(report["missing_keys"])))
+    return Checkpoint(
+        model, tokenizer, weights_fingerprint(folder), tuple(sorted(report["missing_keys"])), folder=folder
+    )
+
+
+def check_finite(model: nn.Module, name: str) -> None:
+    """Refuse a model that has a weight that is NaN or infinite."""
+    for key, weight in model.named_parameters():
+        if not weight.detach().sum().isfinite():
+            raise InputError(f"The weights of {name} are not finite, such as {key}. Train at a lower --learning_rate.")
 
 
 def restore_weights(model: Any, folder: Path) -> None:
@@ -134,17 +147,6 @@ def restore_weights(model: Any, folder: Path) -> None:
     model.load_state_dict(
         saved.state_dict() | {f"{HEAD}.{name}": weight for name, weight in saved_head(folder).items()}
     )
-
-
-def freeze_lowest(model: Any, count: int) -> None:
-    """Freeze the embeddings and `count` layers, so that the backward pass stops above them."""
-    depth = model.config.num_hidden_layers
-    stacks = (part for part in model.base_model.modules() if isinstance(part, nn.ModuleList) and len(part) == depth)
-    layers = next(stacks, nn.ModuleList())
-    if not 0 <= count <= len(layers):
-        raise InputError(f"--freeze_layers must be from 0 to {len(layers)}, the layers that have their own weights.")
-    getattr(model.base_model, "embeddings", model.get_input_embeddings()).requires_grad_(False)
-    layers[:count].requires_grad_(False)
 
 
 @contextmanager
@@ -168,16 +170,6 @@ def _check_tokenizer(name: str, tokenizer: Any) -> None:
         raise InputError(f"{name} has no fast tokenizer, which is needed to map tokens to characters.")
     if len(tokenizer) <= len(tokenizer.all_special_ids):
         raise InputError(f"{name} has no tokenizer files. Save the model's tokenizer there with save_pretrained.")
-
-
-def _check_length(config: Any, max_seq_length: int) -> None:
-    positions = getattr(config, "max_position_embeddings", -1)
-    if "roberta" in config.model_type or config.model_type in ("camembert", "mpnet", "longformer"):
-        positions -= 2  # Their positions start after the padding index.
-    if 0 < positions < max_seq_length:
-        raise InputError(
-            f"--max_seq_length {max_seq_length} is more than {config.name_or_path} can read: at most {positions}."
-        )
 
 
 def logits_function(model: nn.Module, device: torch.device | None) -> LogitsFunction:

@@ -3,9 +3,12 @@
 import ctypes
 import os
 import platform
+import re
+import threading
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from typing import Any, Literal
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
 
 import psutil
 import torch
@@ -14,6 +17,7 @@ from ..errors import InputError
 
 Precision = Literal["auto", "fp32", "bf16", "fp16", "int8"]
 
+LAUNCHERS = ("accelerate", "accelerate-launch", "accelerate.commands.launch", "torchrun", "torch.distributed.run")
 # From glibc's malloc.h.
 M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
 
@@ -21,15 +25,21 @@ M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
 def on_cpu(use_cpu: bool) -> bool:
     """Whether the CPU is used: because it was asked for, or because there is nothing else."""
     asked = use_cpu or os.environ.get("ACCELERATE_USE_CPU", "").lower() in ("1", "true")
-    return asked or torch.accelerator.current_accelerator(check_available=True) is None
+    return asked or not torch.accelerator.is_available()
+
+
+def cpu_has(*features: str) -> bool:
+    """Whether the CPU has one of these instruction sets."""
+    if hasattr(torch.cpu, "get_capabilities"):
+        return any(map(torch.cpu.get_capabilities().get, features))
+    older = {"avx512_bf16": "_is_avx512_bf16_supported", "avx512_vnni": "_is_vnni_supported"}  # Before torch 2.11.
+    return any(getattr(torch.cpu, older[name])() for name in features if name in older)
 
 
 def native_precision(cpu: bool) -> str:
     """The fastest precision that the hardware does natively. Emulated bf16 is far slower than fp32."""
     if cpu:
-        capabilities = torch.cpu.get_capabilities()
-        native = any(capabilities.get(name) for name in ("avx512_bf16", "amx_bf16", "bf16"))
-        return "bf16" if native and torch.backends.mkldnn.is_available() else "fp32"
+        return "bf16" if cpu_has("avx512_bf16", "amx_bf16", "bf16") and torch.backends.mkldnn.is_available() else "fp32"
     if not torch.cuda.is_available():
         return "fp32"
     if torch.cuda.is_bf16_supported(including_emulation=False):
@@ -39,11 +49,11 @@ def native_precision(cpu: bool) -> str:
 
 def choose_precision(flags: Mapping[str, Any], cpu: bool) -> str:
     """--precision, else Trainer's --bf16 or --fp16, else the launcher's --mixed_precision, else the hardware's best."""
-    asked = {name for name in ("bf16", "fp16") if flags.get(name)} | {flags.get("precision", "auto")} - {"auto"}
+    asked = {name for name in ("bf16", "fp16") if flags.get(name) or flags.get(f"{name}_full_eval")}
+    asked |= {flags.get("precision", "auto")} - {"auto"}
     if len(asked) > 1:
         raise InputError(f"Both {' and '.join(sorted(asked))} were asked for. Give --precision alone.")
-    launcher = os.environ.get("ACCELERATE_MIXED_PRECISION")
-    precision = asked.pop() if asked else launcher if launcher in ("bf16", "fp16") else native_precision(cpu)
+    precision = asked.pop() if asked else _launchers_precision() or native_precision(cpu)
     if flags.get(precision) is False:
         return "fp32"
     if cpu and precision == "fp16":
@@ -55,15 +65,29 @@ def choose_precision(flags: Mapping[str, Any], cpu: bool) -> str:
     return precision
 
 
+def _launchers_precision() -> str | None:
+    """`accelerate launch` says "no" also if it was told nothing, so that counts only from its command line."""
+    given, launcher = os.environ.get("ACCELERATE_MIXED_PRECISION"), _launcher()
+    if given == "no" and launcher and "--mixed_precision" in launcher.command:
+        return "fp32"
+    return given if given in ("bf16", "fp16") else None
+
+
+_attention_lock = threading.Lock()
+_attention_before: list[bool] = []  # An entry for each block that is running, on any thread.
+
+
 @contextmanager
 def attention_for_any_length() -> Iterator[None]:
     """Keep torch from cuDNN's attention, which it prefers on newer GPUs, and which is compiled anew for each length."""
-    earlier = torch.backends.cuda.cudnn_sdp_enabled()
-    torch.backends.cuda.enable_cudnn_sdp(False)
+    with _attention_lock:
+        _attention_before.append(torch.backends.cuda.cudnn_sdp_enabled())
+        torch.backends.cuda.enable_cudnn_sdp(False)
     try:
         yield
     finally:
-        torch.backends.cuda.enable_cudnn_sdp(earlier)
+        with _attention_lock:
+            torch.backends.cuda.enable_cudnn_sdp(_attention_before.pop())
 
 
 def use_every_core() -> None:
@@ -76,14 +100,25 @@ def use_every_core() -> None:
 
 
 def _launcher_chose_threads() -> bool:
-    if not {"ACCELERATE_MIXED_PRECISION", "TORCHELASTIC_RUN_ID"} & os.environ.keys():
+    launcher = _launcher()
+    if launcher is None:
         return False
-    try:
-        launcher = psutil.Process(os.getppid())
-        words = " ".join(launcher.cmdline()).replace("-", "_")
-        return "OMP_NUM_THREADS" not in launcher.environ() and "num_cpu_threads_per_process" not in words
-    except psutil.Error:
-        return True
+    return "OMP_NUM_THREADS" not in launcher.environment and "num_cpu_threads_per_process" not in launcher.command
+
+
+class _Launcher(NamedTuple):
+    command: str
+    environment: Mapping[str, str]  # As it was when the launcher started.
+
+
+def _launcher() -> _Launcher | None:
+    """The parent process, if it is `accelerate launch` or `torchrun`."""
+    with suppress(psutil.Error):
+        parent = psutil.Process(os.getppid())
+        words = parent.cmdline()
+        if any(Path(word).stem in LAUNCHERS or word in LAUNCHERS for word in words[:3]):
+            return _Launcher(re.sub(r"(?<=\w)-", "_", " ".join(words)), parent.environ())
+    return None
 
 
 def keep_freed_memory() -> None:

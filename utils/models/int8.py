@@ -6,6 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from .hardware import cpu_has
+
 # An encoder's few huge channels are the same for every text, so one passage finds them. A fixed one keeps the
 # logits independent of the user's other questions.
 PROBE = (
@@ -36,12 +38,18 @@ class Int8Linear(nn.Module):
         weight = weight * size
 
         # Without VNNI, two products are added in 16 bits, which hold 2 * 255 * 63 but not 2 * 255 * 127.
-        top = 127 if torch.cpu.get_capabilities().get("avx512_vnni") else 63
+        top = 127 if cpu_has("avx512_vnni") else 63
         self.scales = weight.abs().amax(dim=1).clamp(min=1e-12) / top
         whole = (weight / self.scales[:, None]).round()
         self.packed = torch.ops.onednn.qlinear_prepack(whole.to(torch.int8), None)
         self.zero_points = torch.zeros(len(weight), dtype=torch.long)
         self.shifts = torch.stack([whole.sum(dim=1) * self.scales, bias])
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"packed": self.packed.to_dense().T.contiguous()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state | {"packed": torch.ops.onednn.qlinear_prepack(state["packed"], None)})
 
     def forward(self, inputs: Tensor) -> Tensor:
         """The layer's output, as floats."""

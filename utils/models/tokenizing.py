@@ -1,11 +1,14 @@
 """A context's token ids, and each token's range of characters."""
 
 import itertools
+import json
 import re
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 from tokenizers import Tokenizer
+from tokenizers.models import Unigram
 
 from ..data.answer_spans import trim
 from ..data.examples import Span
@@ -14,6 +17,16 @@ from ..numerics import Ints
 CHARACTERS_AT_ONCE = 100_000  # The tokenizer needs some hundred bytes a character, so longer contexts go in chunks.
 TEXTS_AT_ONCE = 16
 WORD_GAP = re.compile(r"(?<=\S) \S")
+
+
+def definition_for_plain_text(tokenizer: Any) -> str:
+    """The tokenizer as JSON. A SentencePiece vocabulary has `</s>` as an ordinary piece, which is ruled out here."""
+    definition = tokenizer.backend_tokenizer.to_str()
+    if not isinstance(tokenizer.backend_tokenizer.model, Unigram):
+        return definition
+    parts, special = json.loads(definition), set(tokenizer.all_special_tokens)
+    parts["model"]["vocab"] = [[piece, -1e4 if piece in special else score] for piece, score in parts["model"]["vocab"]]
+    return json.dumps(parts)
 
 
 def tokenize(backend: Tokenizer, texts: Sequence[str]) -> dict[str, tuple[list[int], Ints]]:

@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,14 +15,15 @@ from tokenizers import Tokenizer
 
 from ..data.examples import AnswerType, Example, QuestionSet, Span, digest
 from ..errors import InputError, check_range
-from ..files import cache_folder
+from ..files import cache_folder, file_hash
 from ..numerics import Ints
-from .tokenizing import tokenize
+from .tokenizing import definition_for_plain_text, tokenize
 
-CACHE_VERSION = 3  # Raise it whenever the same input would give other windows.
+CACHE_VERSION = 4  # An edit to this file or to tokenizing.py is noticed without raising it.
 LEAST_SPARE_TOKENS = 8
 EXAMPLES_A_BATCH = 500
 CHARACTERS_A_BATCH = 10_000_000
+END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
 
 FEATURES = Features(
     example=Value("int32"),  # the index of its question
@@ -35,6 +37,7 @@ FEATURES = Features(
     end_position=Value("int32"),
     targets=List(Value("int32")),  # start, end, start, end, ... of all its answers; the first two are those above
     question_cut=Value("bool"),
+    unknown_at_edge=Value("bool"),  # an unknown token makes the label reach beyond the answer
     answerable=Value("bool"),
     answer_type=Value("int8"),  # an AnswerType for a page's candidate, else -1
 )
@@ -64,7 +67,7 @@ class Windower:
 
     def __init__(self, tokenizer: Any, settings: WindowArguments) -> None:
         self.settings = settings
-        self._definition = tokenizer.backend_tokenizer.to_str()
+        self._definition, self._unknown = definition_for_plain_text(tokenizer), tokenizer.unk_token_id
         backend = self._backend()
         probe = backend.encode("a", "b")
         # A run of special tokens, of question tokens (0) or of context tokens (1): (sequence, ids, type ids).
@@ -73,6 +76,8 @@ class Windower:
             positions = list(run)
             self._template.append((sequence, [probe.ids[i] for i in positions], [probe.type_ids[i] for i in positions]))
         self._null_at_end = probe.ids[-1] == tokenizer.cls_token_id != probe.ids[0]
+        if self._null_at_end and tokenizer.padding_side == "left":  # XLNet reads the context first.
+            self._template = [(None if part is None else 1 - part, ids, kinds) for part, ids, kinds in self._template]
         specials = probe.sequence_ids.count(None)
         self._room = settings.max_seq_length - specials
         spare = self._room - settings.doc_stride
@@ -84,7 +89,8 @@ class Windower:
             )
         # A quarter of what the overlap leaves always goes to new context, so that windows advance.
         self.question_limit = min(settings.max_query_length, spare - spare // 4)
-        self.fingerprint = digest([CACHE_VERSION, backend.to_str(), self._null_at_end, asdict(settings)])
+        code = [file_hash(Path(__file__).with_name(name)) for name in ("windows.py", "tokenizing.py")]
+        self.fingerprint = digest([CACHE_VERSION, code, backend.to_str(), self._template, asdict(settings)])
 
     def _backend(self) -> Tokenizer:
         backend = Tokenizer.from_str(self._definition)
@@ -111,6 +117,11 @@ class Windower:
         kept = question[: self.question_limit]
         size, overlap = self._room - len(kept), self.settings.doc_stride
         answers = dict.fromkeys(tokens for span in example.spans if (tokens := _token_range(offsets, span)))
+        unknown_at_edge = any(
+            context[token] == self._unknown and not start <= offsets[token, 0] < offsets[token, 1] <= end
+            for start, end in example.spans[:1]
+            for token in _token_range(offsets, (start, end)) or ()
+        )
         for first in range(0, max(len(context) - overlap, 1), size - overlap):
             input_ids, type_ids, context_start = self._join(kept, context[first : first + size])
             null = len(input_ids) - 1 if self._null_at_end else 0
@@ -129,6 +140,7 @@ class Windower:
                 "end_position": end,
                 "targets": list(itertools.chain(*inside)),
                 "question_cut": len(kept) < len(question),
+                "unknown_at_edge": unknown_at_edge,
                 "answerable": bool(example.answers),
                 "answer_type": -1 if kind is None else int(kind),
             }
@@ -200,6 +212,9 @@ def build_windows(
     examples = questions.examples
     longest = max(len(example.context) for example in examples) if isinstance(examples, list) else 0
     with FileLock(folder / f"{key}.lock"):
+        for path in folder.glob(f"{key}*.arrow"):
+            if not _is_whole(path):
+                path.unlink()
         rows = Dataset.from_dict({"number": np.arange(len(examples))}).map(
             lambda numbers: windower.cut([examples[number] for number in numbers], numbers),
             input_columns="number",
@@ -214,6 +229,13 @@ def build_windows(
             desc=f"Windows of {questions.name}",
         )
     return Windows(questions, rows)
+
+
+def _is_whole(path: Path) -> bool:
+    """Whether an Arrow stream has its end marker."""
+    with path.open("rb") as file:
+        file.seek(max(path.stat().st_size - len(END_OF_STREAM), 0))
+        return file.read() == END_OF_STREAM
 
 
 def join_windows(datasets: Sequence[Windows]) -> Dataset | None:

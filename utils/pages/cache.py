@@ -20,7 +20,7 @@ from ..files import cache_folder, replacing, write_json
 from .examples import Page, pack_annotations, unpack_annotations
 from .formats import parse_page
 
-CACHE_VERSION = 1
+CACHE_VERSION = 2
 PAGES_A_BATCH = 64
 
 PLACE = pa.list_(pa.int32(), 4)
@@ -41,8 +41,8 @@ SCHEMA = pa.schema(
 class PageFile:
     """An Arrow file of pages. One batch is mapped at a time, so memory does not grow with the pages read."""
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, keys: Sequence[str] = ()) -> None:
+        self.path, self.keys = path, keys
         self._mapped: tuple[int, Any] = (-1, None)
 
     def __reduce__(self) -> tuple[type, tuple[Path]]:
@@ -91,6 +91,11 @@ class PageSet:
         return [entry[0] for entry in self.entries]
 
     @property
+    def passage_keys(self) -> list[str]:
+        """For each page, a hash of its question and of the start of its text."""
+        return [file.keys[number] for _, file, number in self.entries]
+
+    @property
     def fingerprint(self) -> str:
         """A hash of the files' content, and of which of their pages are in the set."""
         return digest([self.content, self.ids])
@@ -120,17 +125,26 @@ def open_pages(source: Source, cache_dir: str | None = None, rebuild: bool = Fal
     path = cache_folder(cache_dir, "pages") / f"{key}.arrow"
     index_path = path.with_suffix(".json")
     with FileLock(path.with_suffix(".lock")):
-        if rebuild or not (path.exists() and index_path.exists()):
+        if rebuild or not _is_whole(path, index_path):
             write_json(index_path, _write_cache(source, path), indent=None)
         index = json.loads(index_path.read_bytes())
-    file = PageFile(path)
+    file = PageFile(path, index["keys"])
     entries = [(page_id, file, number) for number, page_id in enumerate(index["ids"])]
     return PageSet(source.name, entries, index["labelled"], index["content"])
 
 
+def _is_whole(path: Path, index_path: Path) -> bool:
+    try:
+        with pa.memory_map(str(path)) as mapped:
+            pa.ipc.open_file(mapped)  # Its footer comes last.
+        return "ids" in json.loads(index_path.read_bytes())
+    except (OSError, ValueError):
+        return False
+
+
 def _write_cache(source: Source, path: Path) -> dict[str, Any]:
     labelled: dict[str, bool] = {}
-    content = hashlib.sha256()
+    content, keys = hashlib.sha256(), []
     pages = _checked_pages(source, labelled)
     with replacing(path) as scratch, pa.ipc.new_file(str(scratch), SCHEMA) as writer:
         while batch := list(itertools.islice(pages, PAGES_A_BATCH)):
@@ -138,9 +152,15 @@ def _write_cache(source: Source, path: Path) -> dict[str, Any]:
             for page in batch:
                 content.update(digest([page.id, page.fingerprint, page.annotations]).encode() + page.text.encode())
                 content.update(page.top_level.tobytes())
+                keys.append(digest([page.question, page.text[:200]])[:16])
         if not labelled:
             raise InputError(f"{source.location} holds no pages.")
-    return {"ids": list(labelled), "labelled": all(labelled.values()), "content": content.hexdigest()[:32]}
+    return {
+        "ids": list(labelled),
+        "labelled": all(labelled.values()),
+        "content": content.hexdigest()[:32],
+        "keys": keys,
+    }
 
 
 def _checked_pages(source: Source, labelled: dict[str, bool]) -> Iterator[Page]:

@@ -23,7 +23,9 @@ YES_NO = {"NONE": "NONE", "YES": "YES", "NO": "NO", "-1": "NONE", "0": "NO", "1"
 
 def holds_pages(source: Source) -> bool:
     """Whether a source's first record is a page."""
-    return is_page(next(read_records(source.location, source.columns, source.encoding), (None, None))[1])
+    return is_page(
+        next(read_records(source.location, source.columns, source.encoding), (None, None))[1], source.columns
+    )
 
 
 @contextmanager

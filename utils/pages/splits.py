@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from ..data.examples import held_out_keys
 from ..data.splits import FILE_FLAGS, DataArguments, arrange_splits
 from ..errors import InputError, check_range
 from .cache import PageSet, open_pages
@@ -42,10 +41,12 @@ class PageArguments:
 PAGE_ONLY_FLAGS = ("hard_negatives_from", "candidates_from", "top_level_only", "long_threshold", "short_threshold")
 
 
-def data_holds_pages(data: DataArguments, pages: PageArguments, splits: Iterable[str]) -> bool:
+def data_holds_pages(
+    data: DataArguments, pages: PageArguments, splits: Iterable[str], cache_dir: str | None = None
+) -> bool:
     """Whether a stage's first source holds pages. A later source of the other kind is an error when read."""
-    sources = [source for split in FILE_FLAGS if split in splits for source in data.sources(split)]
-    sources = sources or (data.sources("train") if data.validation_split else [])
+    sources = [source for split in FILE_FLAGS if split in splits for source in data.sources(split, cache_dir)]
+    sources = sources or (data.sources("train", cache_dir) if data.validation_split else [])
     return bool(pages.score_file) or any(map(holds_pages, sources[:1]))
 
 
@@ -53,7 +54,7 @@ def read_page_splits(
     data: DataArguments, pages: PageArguments, wanted: set[str], cache_dir: str | None, rebuild: bool
 ) -> dict[str, list[PageSet]]:
     """The page sets of "train", "eval", "predict" and "score"."""
-    sources = data.sources_by_split(wanted) | {"score": data.resolve(pages.score_file)}
+    sources = data.sources_by_split(wanted, cache_dir) | {"score": data.resolve(pages.score_file, cache_dir)}
     read = {split: [open_pages(source, cache_dir, rebuild) for source in sources[split]] for split in sources}
     if unlabelled := [dataset.name for dataset in read["train"] + read["eval"] if not dataset.labelled]:
         raise InputError(f"{unlabelled[0]} has no annotations, so it can only be a --test_file or a --score_file.")
@@ -62,8 +63,8 @@ def read_page_splits(
         limit = pages.max_score_samples if split == "score" else data.limit(split)
         return dataset.split(limit, data.subset_seed)[0] if limit else dataset
 
-    return arrange_splits(read, data, wanted | {"score"}, _hold_out, draw, lambda dataset: dataset.ids)
+    return arrange_splits(read, data, wanted | {"score"}, draw, "pages", lambda dataset: dataset.ids, _partition)
 
 
-def _hold_out(pages: PageSet, share: float, seed: int) -> tuple[PageSet, PageSet]:
-    return pages.partition(set(pages.ids) - held_out_keys(pages.ids, share, seed, "pages", pages.name))
+def _partition(pages: PageSet, held: set[str]) -> tuple[PageSet, PageSet]:
+    return pages.partition(set(pages.ids) - held)

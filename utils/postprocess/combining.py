@@ -81,6 +81,16 @@ class Combination:
         scores, null = combine(experts, self)
         return Prediction(best_spans(experts.offsets, scores, experts.limits, decoding.n_best_size), float(null))
 
+    def predict_without_each(self, rows: Sequence[QuestionLogits], decoding: DecodingArguments) -> list[Prediction]:
+        """A weighted product's predictions less each expert in turn, while the others keep their weights."""
+        experts = align(rows, decoding)
+        weights = self.weights_for(experts) if experts.real.any() else np.ones(len(rows))
+        scores, nulls = weights[:, None, None] * experts.scores, weights[:, None] * experts.nulls
+        return [
+            Prediction(best_spans(experts.offsets, rest, experts.limits, decoding.n_best_size), float(null.min()))
+            for rest, null in zip(scores.sum(axis=0) - scores, nulls.sum(axis=0) - nulls, strict=True)
+        ]
+
     def weights_for(self, alignment: Alignment) -> Floats:
         """(E,) the experts' weights for one question."""
         weights = np.array(self.weights or [1.0] * len(alignment.scores))

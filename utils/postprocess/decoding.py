@@ -30,8 +30,8 @@ class DecodingArguments:
     null_score_diff_threshold: float | None = field(
         default=None,
         metadata={
-            "help": "Abstain where the null score beats the best span's by more than this. If not given: 0 for the "
-            "validation files, and for the test files the value tuned on the validation files."
+            "help": "Abstain where the null score beats the best span's by more than this. If not given, it is "
+            "tuned on the validation files, or is 0 without any."
         },
     )
 
@@ -66,10 +66,10 @@ class Prediction:
         return self.null_score - self.spans[0].score if self.spans else math.inf
 
     def ranked(self, threshold: float | None) -> list[ScoredSpan]:
-        """The n-best list, with the answer given first. The empty span is listed if there is a `threshold`."""
+        """The n-best list, best first. With a `threshold` it has the empty span, whose score is lowered by that."""
         if threshold is None and self.spans:
             return self.spans
-        null = ScoredSpan(0, 0, self.null_score)
+        null = ScoredSpan(0, 0, self.null_score - (threshold or 0))
         if threshold is None or self.null_margin > threshold:
             return [null, *self.spans]
         return [self.spans[0], *sorted([*self.spans[1:], null], key=lambda span: -span.score)]

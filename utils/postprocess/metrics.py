@@ -1,32 +1,43 @@
 """Exact match and F1 by the rules of the official SQuAD 1.1 and 2.0 scripts, as pure functions.
 
 Each takes one predicted text and one sequence of gold texts for each question, and scores from 0 to 100.
+`languages`, if given, has each question's --language.
 """
 
 import itertools
 import math
 from collections.abc import Sequence
 
-from ..data.normalization import normalize_answer
+from ..data.languages import f1_units, normalized
 
 Golds = Sequence[Sequence[str]]
 
 
-def question_scores(prediction: str, golds: Sequence[str], version_2: bool = False) -> tuple[float, float]:
+def question_scores(
+    prediction: str, golds: Sequence[str], version_2: bool = False, language: str = ""
+) -> tuple[float, float]:
     """(exact match, F1) from 0 to 1, each against its best gold answer.
 
     The versions differ where a text normalises to nothing: 1.1 gives it no F1 even if it matches, while
     2.0 drops such gold answers and takes an empty list to mean that only the empty answer is right.
     """
-    predicted = normalize_answer(prediction).split()
-    accepted = [normalize_answer(gold).split() for gold in golds]
+    predicted = normalized(prediction, language)
+    accepted = [normalized(gold, language) for gold in golds]
     if version_2:
-        accepted = [words for words in accepted if words]
+        accepted = [text for text in accepted if text]
         if not accepted:
             return (0.0, 0.0) if predicted else (1.0, 1.0)
     if predicted and predicted in accepted:
         return 1.0, 1.0
-    return float(predicted in accepted), max((_word_f1(predicted, words) for words in accepted), default=0.0)
+    f1 = (_word_f1(f1_units(predicted, language), f1_units(text, language)) for text in accepted)
+    return float(predicted in accepted), max(f1, default=0.0)
+
+
+def _all_scores(
+    predictions: Sequence[str], golds: Golds, version_2: bool, languages: Sequence[str]
+) -> list[tuple[float, float]]:
+    questions = zip(predictions, golds, languages or [""] * len(golds), strict=True)
+    return [question_scores(text, gold, version_2, language) for text, gold, language in questions]
 
 
 def _word_f1(predicted: list[str], gold: list[str]) -> float:
@@ -34,20 +45,24 @@ def _word_f1(predicted: list[str], gold: list[str]) -> float:
     return 2 * shared / (len(predicted) + len(gold)) if shared else 0.0
 
 
-def squad_v1(predictions: Sequence[str], golds: Golds) -> dict[str, float]:
+def squad_v1(predictions: Sequence[str], golds: Golds, languages: Sequence[str] = ()) -> dict[str, float]:
     """The official 1.1 figures."""
-    exact, f1 = _percentages([question_scores(text, gold) for text, gold in zip(predictions, golds, strict=True)])
+    exact, f1 = _percentages(_all_scores(predictions, golds, False, languages))
     return {"exact_match": exact, "f1": f1}
 
 
 def squad_v2(
-    predictions: Sequence[str], golds: Golds, null_scores: Sequence[float] | None = None, threshold: float = 0.0
+    predictions: Sequence[str],
+    golds: Golds,
+    null_scores: Sequence[float] | None = None,
+    threshold: float = 0.0,
+    languages: Sequence[str] = (),
 ) -> dict[str, float]:
     """The official 2.0 figures. A question whose null score is above `threshold` counts as not answered.
 
     With `null_scores`, the best figures over all thresholds are added.
     """
-    answered = [question_scores(text, gold, version_2=True) for text, gold in zip(predictions, golds, strict=True)]
+    answered = _all_scores(predictions, golds, True, languages)
     silent = [float(not gold) for gold in golds]
     scores = answered
     if null_scores is not None:
@@ -72,11 +87,11 @@ def squad_v2(
                 pair[column] if gold else float(not text)
                 for pair, gold, text in zip(answered, golds, predictions, strict=True)
             ]
-            results[key], results[f"{key}_thresh"] = _best_threshold(null_scores, spoken, silent)
+            results[key], results[f"{key}_thresh"] = best_threshold(null_scores, spoken, silent)
     return results
 
 
-def _best_threshold(null_scores: Sequence[float], spoken: list[float], silent: list[float]) -> tuple[float, float]:
+def best_threshold(null_scores: Sequence[float], spoken: list[float], silent: list[float]) -> tuple[float, float]:
     """(score, threshold) of the best cut, given what each question earns when answered and when not.
 
     Unlike the official sweep, this one never cuts between equal null scores, and its threshold for answering

@@ -3,12 +3,14 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from ..data.examples import QuestionSet
 from ..data.json_files import read_json
+from ..data.languages import warn_of_script
 from ..errors import InputError, logger, some_of
 from ..numerics import Floats
 from .decoding import DecodingArguments, Prediction
@@ -48,14 +50,17 @@ class Answered:
     def scores(self, threshold: float) -> Floats:
         """(questions, 2): exact match and F1, from 0 to 1."""
         pairs = zip(self.texts(threshold), self.questions.examples, strict=True)
-        return np.array([question_scores(text, example.answers, self.questions.may_abstain) for text, example in pairs])
+        rules = self.questions.may_abstain, self.questions.language
+        return np.array([question_scores(text, example.answers, *rules) for text, example in pairs])
 
 
 def score_directly(
-    texts: Sequence[str], golds: Golds, margins: Sequence[float] | None, threshold: float
+    texts: Sequence[str], golds: Golds, margins: Sequence[float] | None, threshold: float, languages: Sequence[str] = ()
 ) -> dict[str, float]:
     """The `Scorer` that calls the metric functions, and so needs no torch."""
-    return squad_v1(texts, golds) if margins is None else squad_v2(texts, golds, margins, threshold)
+    return (
+        squad_v1(texts, golds, languages) if margins is None else squad_v2(texts, golds, margins, threshold, languages)
+    )
 
 
 def score_split(
@@ -85,6 +90,8 @@ def _official(datasets: Sequence[Answered], threshold: float, scorer: Scorer) ->
     texts = [text for dataset in datasets for text in dataset.texts()]
     golds = [example.answers for dataset in datasets for example in dataset.questions.examples]
     margins = [prediction.null_margin for dataset in datasets for prediction in dataset.predictions]
+    languages = [dataset.questions.language for dataset in datasets for _ in dataset.predictions]
+    scorer = partial(score_directly, languages=languages) if any(languages) else scorer
     figures = scorer(texts, golds, margins if datasets[0].questions.may_abstain else None, threshold)
     return {RESULT_KEYS.get(key, key): value for key, value in figures.items() if key != "total"}
 
@@ -111,4 +118,6 @@ def score_file(path: Path, gold: QuestionSet) -> dict[str, float]:
     golds = [example.answers for example in gold.examples]
     # The stand-in for a missing prediction must be wrong: nothing where there is an answer, something where not.
     texts = [predictions.get(example.id, "" if example.answers else "missing") for example in gold.examples]
-    return squad_v2(texts, golds) if gold.may_abstain else squad_v1(texts, golds)
+    warn_of_script(gold)
+    languages = [gold.language] * len(gold)
+    return squad_v2(texts, golds, languages=languages) if gold.may_abstain else squad_v1(texts, golds, languages)

@@ -4,20 +4,20 @@ Likelihood uses every question's whole distribution. F1 would be a step function
 few hundred questions.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from ..data.examples import digest, sample_by_hash
+from ..data.examples import context_folds, sample_by_hash
 from ..errors import InputError
 from ..numerics import Floats, softmax
 from ..storage.logits import DatasetLogits
 from .alignment import align
 from .combining import GATE_FEATURES, Combination, gate_features
 from .decoding import DecodingArguments, Prediction
+from .thresholds import FOLDS
 
-FOLDS = 5
 MOST_QUESTIONS = 2000  # Plenty for a few numbers.
 PRIOR_SPREAD = 1.0  # Of a Gaussian prior on log-weights and gate coefficients, centred on the plain product.
 
@@ -35,28 +35,37 @@ def fit_and_cross_validate(
     method: str, datasets: Sequence[Sequence[DatasetLogits]], decoding: DecodingArguments
 ) -> tuple[Combination, list[list[Prediction]]]:
     """The combination fitted on all of `datasets[d][expert]`, and their predictions by fits on other contexts."""
+    whole, by_context = fit_folds(method, datasets, decoding)
+    return whole, [predict_by_context(experts, decoding, by_context) for experts in datasets]
+
+
+def fit_folds(
+    method: str, datasets: Sequence[Sequence[DatasetLogits]], decoding: DecodingArguments
+) -> tuple[Combination, dict[str, Combination]]:
+    """The combination fitted on all of `datasets[d][expert]`, and for each context one that was fitted without it."""
     questions = list(_fitting_questions(datasets, decoding))
-    if len({question.context for question in questions}) < 2:
+    known = {question.context for question in questions}
+    if len(known) < 2:
         raise InputError(
             f"--method {method} is fitted on the validation files, and needs answers in two or more of their contexts. "
             "Save the experts' logits with --validation_file and --do_eval, or use --method product."
         )
-    # Contexts with answers are dealt out first, so that no fold holds all of them.
-    known = {question.context for question in questions}
-    contexts = {example.context for experts in datasets for example in experts[0].questions.examples}
-    order = sorted(contexts, key=lambda context: (context not in known, digest([context])))
-    folds = {context: number % FOLDS for number, context in enumerate(order)}
-    fold_fits = [
+    contexts = (example.context for experts in datasets for example in experts[0].questions.examples)
+    folds = context_folds(contexts, FOLDS, first=known)
+    fits = [
         fit(method, [question for question in questions if folds[question.context] != fold]) for fold in range(FOLDS)
     ]
-    predictions = [
-        [
-            fold_fits[folds[example.context]].predict([expert.rows[number] for expert in experts], decoding)
-            for number, example in enumerate(experts[0].questions.examples)
-        ]
-        for experts in datasets
+    return fit(method, questions), {context: fits[fold] for context, fold in folds.items()}
+
+
+def predict_by_context(
+    experts: Sequence[DatasetLogits], decoding: DecodingArguments, fits: Mapping[str, Combination]
+) -> list[Prediction]:
+    """A prediction for each question, by the combination that `fits` has for its context."""
+    return [
+        fits[example.context].predict([expert.rows[number] for expert in experts], decoding)
+        for number, example in enumerate(experts[0].questions.examples)
     ]
-    return fit(method, questions), predictions
 
 
 def _fitting_questions(

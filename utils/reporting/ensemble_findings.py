@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..data.normalization import normalize_answer
+from ..data.overlap import passages_of, sharing
 from ..postprocess.calibration import CUT_OFFS, Confidences
 from ..postprocess.combining import FITTED_METHODS, GATE_FEATURES, Combination
 from ..postprocess.metrics import question_scores
@@ -31,9 +32,11 @@ def ensemble_findings(
     ensemble, datasets = rows[ENSEMBLE], runs[0].datasets
     experts = [names[member] for member in ensemble.members]
     findings = Findings("contexts", ENSEMBLE, {name: row.results for name, row in rows.items()})
+    validation, tested = ([dataset.questions for dataset in ensemble.labelled(split)] for split in SPLITS)
+    scored = {questions.name for questions in tested}
+    tuned_on = scored.intersection(datasets["eval"]).union(sharing(tested, passages_of(validation)))
     for name, row in {**rows, **without_one}.items():
-        scored = {dataset.questions.name for dataset in row.labelled("predict")}
-        fitted_on = scored & set(datasets["eval"] if row.combination.method in FITTED_METHODS else ())
+        fitted_on = tuned_on if row.combination.method in FITTED_METHODS else set()
         findings.few_shot[name] = fitted_on.union(*(runs[member].lineage.among(scored) for member in row.members))
     fitted = [name for name, row in rows.items() if row.combination.method in FITTED_METHODS]
     for split in filter(ensemble.labelled, SPLITS):
@@ -109,7 +112,7 @@ def _case(label: str, number: int, answered: Mapping[str, Answered], texts: Mapp
     questions = answered[ENSEMBLE].questions
     example, answers = questions.examples[number], []
     for name, text in texts.items():
-        credit = question_scores(text, example.answers, questions.may_abstain)[1]
+        credit = question_scores(text, example.answers, questions.may_abstain, questions.language)[1]
         answers.append(
             ModelAnswer(name, text, credit, answered[name].predictions[number].spans[0][:2] if text else None)
         )

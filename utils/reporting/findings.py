@@ -6,6 +6,9 @@ from typing import Any
 
 from ..pages.metrics import Point
 from ..postprocess.combining import PRODUCT, Combination
+from ..postprocess.decoding import DecodingArguments
+from ..postprocess.scoring import Answered
+from ..postprocess.thresholds import score_at_threshold
 from ..storage.saved_runs import SPLITS, SavedRun, short_names
 from .disagreements import MOST_CASES, evenly_spaced
 from .intervals import Comparison
@@ -25,6 +28,14 @@ class Row:
     results: dict[str, float] = field(default_factory=dict)
     members: Sequence[int] = ()  # The indices of the runs that it combines.
     combination: Combination = PRODUCT
+    fold_fits: Mapping[str, Combination] = field(default_factory=dict)  # By validation context, a fit without it.
+
+    def add(self, split: str, answered: Sequence[Answered], decoding: DecodingArguments) -> None:
+        """Score a split's answers to questions. The validation files come first, and set the no-answer threshold."""
+        self.answered[split], self.thresholds[split], results = score_at_threshold(
+            answered, split, decoding, self.results
+        )
+        self.results |= results
 
     def labelled(self, split: str) -> list[Any]:
         """The datasets of a split that are scored."""

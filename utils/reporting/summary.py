@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import InputError
-from ..files import write_csv, write_text
+from ..files import relative_path, write_csv, write_text
 from ..storage.run_directory import RunDirectory
+from ..storage.run_files import files_of_stage
 from ..storage.saved_runs import SavedRun, write_definition
 from .findings import Findings
 from .tables import markdown, spreadsheet_rows
@@ -62,7 +63,12 @@ def open_summary(
     """Hold the lock on --output_dir while the block runs. `others` are the runs that are only compared."""
     inputs = {f"member {number}": run.fingerprint for number, run in enumerate(members, 1)}
     inputs |= {f"baseline {number}": run.fingerprint for number, run in enumerate(others, 1)}
-    directory = RunDirectory(Path(arguments["output_dir"]).expanduser(), stage, arguments, inputs)
+    path = Path(arguments["output_dir"]).expanduser()
+    roles = ["member"] * len(members) + ["baseline"] * bool(arguments.get("baseline")) + ["compared"] * len(others)
+    runs = enumerate(zip(roles, [*members, *others], strict=False), 1)
+    shown = {f"{role} {number}": relative_path(run.path, path) for number, (role, run) in runs}
+    files = files_of_stage(members[0].datasets, saves_model=False, is_summary=True)
+    directory = RunDirectory(path, stage, arguments, inputs, files, members=shown)
     try:
         yield Summary(directory, members, is_finished=not directory.begin(arguments["overwrite_output_dir"]))
     finally:

@@ -11,7 +11,7 @@ MARK = "†"
 MARK_NOTE = f"{MARK} Not zero-shot: labelled questions of this dataset were trained or fitted on."
 
 FewShot = Mapping[str, Collection[str]]
-"""For each model, the test datasets on which it is not zero-shot."""
+"""For each model, the datasets on which it is not zero-shot: a test set's name, or `eval/NAME`."""
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ def markdown_table(rows: Sequence[Sequence[str]]) -> str:
 
 def is_few_shot(few_shot: FewShot, split: str, model: str, dataset: str) -> bool:
     """Whether a model's score on a dataset is marked as not zero-shot."""
-    seen = few_shot.get(model, ()) if split == "predict" else ()
+    seen = [name.removeprefix("eval/") for name in few_shot.get(model, ()) if ("/" in name) == (split == "eval")]
     return bool(seen) if dataset == POOLED else dataset in seen
 
 
@@ -74,7 +74,26 @@ def score_tables(
             name: f"{figures[f'{key}_f1']:.2f} / {figures[f'{key}_exact_match']:.2f}" for name, key in columns.items()
         }
         rows.append([model, *(_marked(cell, few_shot, split, model, name) for name, cell in cells.items())])
-    return [Table(f"{SPLIT_TITLES[split]} files, F1 / EM (questions):", rows, note)]
+    table = Table(f"{SPLIT_TITLES[split]} files, F1 / EM (questions):", rows, note)
+    return [table, *_abstention_tables(split, columns, results)]
+
+
+def _abstention_tables(
+    split: str, columns: Mapping[str, str], results: Mapping[str, Mapping[str, float]]
+) -> list[Table]:
+    """Each model's no-answer threshold, and its F1 on the questions with and without an answer."""
+    first = next(iter(results.values()))
+    kinds = {"HasAns": "answerable", "NoAns": "unanswerable"}
+    keys = {f"{key}_{kind}": f"{name}, {kinds[kind]}" for name, key in columns.items() for kind in kinds}
+    keys = {key: title for key, title in keys.items() if f"{key}_f1" in first}
+    if not keys:
+        return []
+    rows = [["model", "threshold", *(f"{title} ({first[f'{key}_total']:,})" for key, title in keys.items())]]
+    for model, figures in results.items():
+        shown = [f"{split}_null_score_diff_threshold", *(f"{key}_f1" for key in keys)]
+        rows.append([model, *(f"{figures[key]:.2f}" for key in shown)])
+    note = "Unless it was given, the threshold is tuned on these files, and scores are cross-validated by context."
+    return [Table(f"{SPLIT_TITLES[split]} files, abstaining, F1 (questions):", rows, note if split == "eval" else "")]
 
 
 def interval_table(comparison: Comparison, unit: str, few_shot: FewShot, gains: bool = True) -> Table:

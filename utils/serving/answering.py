@@ -7,6 +7,7 @@ import sys
 from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -42,8 +43,8 @@ class AskingArguments:
     json: bool = field(default=False, metadata={"help": "Print the answer to --question as JSON."})
     top_k: int = field(default=1, metadata={"help": "How many answers to give."})
     max_answer_length: int | None = field(default=None, metadata={"help": "If not given, that of the model's stage."})
-    handle_impossible_answer: bool = field(
-        default=False, metadata={"help": "Allow the empty answer. QuesBELM always does."}
+    handle_impossible_answer: bool = field(  # type: ignore[assignment]  # A switch that is None until it is given.
+        default=None, metadata={"help": "Allow the empty answer. If not given, it is allowed if it was in the run."}
     )
     precision: Literal["auto", "fp32", "bf16", "fp16", "int8"] = field(
         default="auto", metadata={"help": "auto takes the fastest float that the hardware does natively."}
@@ -78,23 +79,28 @@ def answer_one(arguments: AskingArguments) -> str:
 
 
 def answer_many(arguments: AskingArguments) -> Iterator[str]:
-    """A JSON line for each question, in order. A file is checked whole before the model is loaded."""
-    columns, piped = parse_columns(arguments.columns), arguments.input_file in (None, "-")
-    if piped and sys.stdin.isatty():
+    """A JSON line for each question, in order.
+
+    A file is checked whole before the model is loaded. Piped lines are answered whenever no more are waiting.
+    """
+    columns, bursts = parse_columns(arguments.columns), list[Iterable[Located]]()
+    if arguments.input_file not in (None, "-"):
+        records = partial(read_records, Path(str(arguments.input_file)), columns, arguments.encoding)
+        deque(_flattened(records(), columns), maxlen=0)
+        bursts = [records()]
+    elif sys.stdin.isatty():
         raise InputError("Give --question and --context, or JSON Lines in --input_file or on standard input.")
+    reader = _load(arguments)
+    for burst in bursts or map(_parsed, Text(sys.stdin.buffer, Path("standard input"), arguments.encoding).bursts()):
+        yield from _answer_lines(reader, _flattened(burst, columns), arguments)
 
-    def questions() -> Iterator[Located]:
-        if piped:
-            return _flattened(_standard_input(arguments.encoding), columns)
-        return _flattened(read_records(Path(str(arguments.input_file)), columns, arguments.encoding), columns)
 
-    if not piped:
-        deque(questions(), maxlen=0)
-    reader, ids, failures = _load(arguments), deque[Any](), list[InputError]()
+def _answer_lines(reader: "Reader", questions: Iterable[Located], arguments: AskingArguments) -> Iterator[str]:
+    ids, failures = deque[Any](), list[InputError]()
 
     def items() -> Iterator[Any]:
         try:
-            for location, record in questions():
+            for location, record in questions:
                 ids.append(record.get("example_id", record.get("id")))
                 yield reader.parse(record, location)
         except InputError as error:  # The lines before it are still answered.
@@ -108,8 +114,8 @@ def answer_many(arguments: AskingArguments) -> Iterator[str]:
         raise failures[0]
 
 
-def _standard_input(encoding: str | None) -> Iterator[Located]:
-    for number, line in Text(sys.stdin.buffer, Path("standard input"), encoding).lines():
+def _parsed(lines: Iterable[tuple[int, str | None]]) -> Iterator[Located]:
+    for number, line in lines:
         if line is None:
             raise InputError(f"standard input, line {number}: longer than the limit for a line.")
         yield f"standard input, line {number}", parse_json(line.rstrip(), "standard input", number)
@@ -117,7 +123,7 @@ def _standard_input(encoding: str | None) -> Iterator[Located]:
 
 def _flattened(records: Iterable[Located], columns: Columns) -> Iterator[Located]:
     for location, record in records:
-        if is_page(record):
+        if is_page(record, columns):
             yield location, record
         else:
             yield from (
@@ -143,9 +149,7 @@ def _load(arguments: AskingArguments) -> "Reader":
 
 
 def _answer(reader: "Reader", items: Iterable[Any], arguments: AskingArguments) -> "Iterator[list[Result]]":
-    return reader.answer(
-        items, arguments.top_k, arguments.max_answer_length, arguments.handle_impossible_answer or None
-    )
+    return reader.answer(items, arguments.top_k, arguments.max_answer_length, arguments.handle_impossible_answer)
 
 
 def show(result: "Result", context: str, colour: bool) -> str:

@@ -1,5 +1,6 @@
 """A checkpoint, a Hub model or a finished stage, loaded to read new questions as that stage read its own."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,12 +13,13 @@ from ..data.examples import Example, QuestionSet
 from ..errors import InputError
 from ..models.batching import CPU_MICRO_BATCH_TOKENS, INFERENCE_BATCH_SIZE
 from ..models.checkpoints import ModelArguments, load_checkpoint, logits_function
+from ..models.families import longest_window
 from ..models.hardware import attention_for_any_length, choose_precision, on_cpu
 from ..models.inference import by_question, inference_batches, window_outputs
 from ..models.windows import WindowArguments, Windower, windows_in_memory
 from ..storage.logits import DatasetLogits
 from ..storage.run_directory import read_finished, read_record_if_any
-from ..storage.weights import weights_fingerprint
+from ..storage.weights import has_weights, weights_fingerprint
 
 FLOAT_TYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 
@@ -49,7 +51,7 @@ class LoadedRun:
     """A model with its stage's settings. `record` is the stage's run.json, and empty for a model from elsewhere."""
 
     def __init__(self, name: str, runtime: Runtime, expected_weights: str | None = None) -> None:
-        self.path, self.runtime = Path(name), runtime
+        self.path, self.runtime, is_member = Path(name), runtime, expected_weights is not None
         self.record = read_record_if_any(self.path) if expected_weights is None else read_finished(self.path)
         self.flags: dict[str, Any] = self.record.get("arguments", {})
         self.reads_pages = self.record.get("kind") == "pages"
@@ -58,16 +60,20 @@ class LoadedRun:
             if self.flags.get("do_train") or self.flags.get("average_with"):
                 raise InputError(f"The weights in {self.path} are gone. Its logits cannot answer new questions.")
             name = self.linked("model_name_or_path")
+            expected_weights = expected_weights or self.record["weights_fingerprint"]
         model = ModelArguments(
             name, self.flags.get("model_revision", "main"), runtime.trust_remote_code, runtime.cache_dir
         )
-        length = self.window_settings.max_seq_length
-        self.checkpoint = load_checkpoint(model, length, trains=False, for_pages=self.reads_pages)
-        if expected_weights not in (None, self.checkpoint.fingerprint):
+        self.checkpoint = load_checkpoint(model, 0, trains=False, for_pages=self.reads_pages)
+        if expected_weights not in (None, self.checkpoint.fingerprint) and not has_weights(
+            self.checkpoint.folder, str(expected_weights)
+        ):
+            since = "the ensemble was fitted" if is_member else "their logits were saved"
             raise InputError(
-                f"The weights of {name} have changed since the ensemble was fitted. "
-                "Restore them, or run the later stages again."
+                f"The weights of {name} have changed since {since}. Restore them, or run the later stages again."
             )
+        if (longest := longest_window(self.checkpoint.model.config) or math.inf) < self.window_settings.max_seq_length:
+            self.window_settings = WindowArguments(int(longest), int(longest) // 3)
         self.checkpoint.model.eval()
         if runtime.precision == "int8":
             self.checkpoint.to_int8()

@@ -7,11 +7,12 @@ from pathlib import Path
 from typing import Any, cast
 
 from ..command_line import build
+from ..data.answer_spans import cuts_word
 from ..data.examples import Example
 from ..data.fields import check_lengths, text_field
 from ..data.formats import is_page
 from ..data.json_files import read_json
-from ..errors import InputError
+from ..errors import InputError, logger
 from ..models.batching import groups
 from ..pages.examples import Page
 from ..pages.formats import parse_page
@@ -19,12 +20,14 @@ from ..pages.scoring import UNFITTED_THRESHOLD
 from ..postprocess.combining import Combination, predict_dataset
 from ..postprocess.decoding import DecodingArguments, Prediction, probabilities
 from ..postprocess.scoring import null_threshold
-from ..storage.saved_runs import DEFINITION, read_definition
+from ..storage.run_directory import read_finished, run_fingerprint
+from ..storage.saved_runs import DEFINITION, SPLITS, read_definition
 from .loaded_runs import LoadedRun, Runtime
 from .page_reader import PageReader, page_of_text
 
 QUESTIONS_A_GROUP = 256
 CHARACTERS_A_GROUP = 1_000_000
+SPANS_AN_ANSWER = 20  # How deep the search goes for each lower-ranked answer, since many spans cut words.
 
 Result = dict[str, Any]
 
@@ -55,10 +58,11 @@ class Reader:
                 )
                 for member in definition["members"]
             ]
+            _check_members_unchanged(Path(name), definition, self.members)
         else:
             self.members = [LoadedRun(name, runtime)]
             definition = _definition_of_one(self.members[0])
-        self.definition = definition
+        self.definition = {"abstains": _did_abstain(Path(name), self.members)} | definition
         self._pages = PageReader(self.members, definition) if definition["method"] == "stack" else None
 
     @property
@@ -84,7 +88,7 @@ class Reader:
         of both, the first argument may be a dict of them, a Natural Questions page, or a list of either.
 
         The score is the answer's share of the softmax, at the fitted temperature, over the n-best list. With
-        `handle_impossible_answer` the answer may be "". That is off by default, except for QuesBELM.
+        `handle_impossible_answer` the answer may be "". By default it may be so if the run's own could.
         """
         records, single = _records(question, context)
         items = [
@@ -135,8 +139,9 @@ class Reader:
         search = replace(
             decoding,
             max_answer_length=max_answer_len or decoding.max_answer_length,
-            n_best_size=max(top_k, decoding.n_best_size),
+            n_best_size=max(SPANS_AN_ANSWER * (top_k - 1), top_k, decoding.n_best_size),
         )
+        abstains = definition["abstains"] if abstains is None else abstains
         threshold = null_threshold(decoding, {}) if abstains else None
         examples = cast(Iterable[Example], items)  # `parse` gives pages only to a stack.
         for group in groups(examples, QUESTIONS_A_GROUP, lambda example: len(example.context), CHARACTERS_A_GROUP):
@@ -153,21 +158,28 @@ class Reader:
 def _results(
     example: Example, prediction: Prediction, threshold: float | None, listed: int, temperature: float
 ) -> list[Result]:
-    """Scores are shares of the first `listed` spans and "no answer", so that `top_k` does not change them."""
+    """Scores are shares of the first `listed` spans and "no answer", so that `top_k` does not change them.
+
+    After the best answer, those that cut a word or repeat a text are left out.
+    """
     ranked = prediction.ranked(threshold)
-    shares = probabilities(ranked, temperature)
+    shares = probabilities(ranked, temperature) if prediction.spans else [0.0]
     beyond = set(prediction.spans[listed:])
-    total = sum(share for span, share in zip(ranked, shares, strict=True) if span not in beyond)
-    return [
-        {"answer": example.context[start:end], "score": share / total, "start": start, "end": end}
-        for (start, end, _), share in zip(ranked, shares, strict=True)
-    ]
+    total = sum(share for span, share in zip(ranked, shares, strict=True) if span not in beyond) or 1.0
+    results: dict[str, Result] = {}
+    for (start, end, _), share in zip(ranked, shares, strict=True):
+        if not results or not cuts_word(example.context, (start, end)):
+            text = example.context[start:end]
+            results.setdefault(text, {"answer": text, "score": share / total, "start": start, "end": end})
+    return list(results.values())
 
 
 def _records(question: Any, context: Any) -> tuple[list[Any], bool]:
     """The inputs as records, and whether there is just one that was not in a list."""
     if question is None or (context is None and isinstance(question, str)):
         raise InputError("Give a question and a context.")
+    if isinstance(question, Mapping) and context is not None:
+        raise InputError("A dict holds its own context. To ask several, put them in a list.")
     if context is None:
         return ([question], True) if isinstance(question, Mapping) else (list(question), False)
     if not _is_list(question) and not _is_list(context):
@@ -182,7 +194,30 @@ def _records(question: Any, context: Any) -> tuple[list[Any], bool]:
 
 
 def _is_list(value: Any) -> bool:
-    return isinstance(value, Iterable) and not isinstance(value, str)
+    return isinstance(value, Iterable) and not isinstance(value, str | Mapping)
+
+
+def _check_members_unchanged(path: Path, definition: Mapping[str, Any], members: Sequence[LoadedRun]) -> None:
+    """Refuse a member that has been saved again with other windows. Version 0.1 kept only a hash of all its flags."""
+    fingerprints = read_finished(path)["inputs"]
+    for number, (listed, member) in enumerate(zip(definition["members"], members, strict=True), 1):
+        for name, value in listed.get("reading", {}).items():
+            if member.flags.get(name) != value:
+                raise InputError(
+                    f"{member.path} has changed since the ensemble was fitted: --{name} was {value} and is now "
+                    f"{member.flags.get(name)}. Restore it, or run the later stages again."
+                )
+        if "reading" not in listed and run_fingerprint(member.record) != fingerprints.get(f"member {number}"):
+            logger.warning(f"{member.path} has been saved again since {path} was fitted, so its answers may differ.")
+
+
+def _did_abstain(path: Path, members: Sequence[LoadedRun]) -> bool:
+    """Whether a run's own predictions could be empty. Version 0.1 shows that only by a threshold in its results."""
+    if not members[0].record:
+        return False
+    results = (read_json(file) for split in SPLITS if (file := path / f"{split}_results.json").exists())
+    said = members[0].record.get("abstains") or members[0].flags.get("version_2_with_negative")
+    return bool(said) or any(key.endswith("null_score_diff_threshold") for figures in results for key in figures)
 
 
 def _definition_of_one(run: LoadedRun) -> dict[str, Any]:

@@ -73,6 +73,7 @@ def write_logits(path: Path, saved: DatasetLogits) -> None:
         "name": questions.name,
         "labelled": questions.labelled,
         "may_abstain": questions.may_abstain,
+        "language": questions.language,
         "questions_fingerprint": questions.fingerprint,
         "weights_fingerprint": saved.weights_fingerprint,
     }
@@ -96,7 +97,9 @@ def read_logits(path: Path, like: DatasetLogits | None = None) -> DatasetLogits:
                 shares = twin is not row and same_windows(row, twin)
                 examples.append(twin_example if twin_example == example else example)
                 rows.append(replace(row, sizes=twin.sizes, offsets=twin.offsets) if shares else row)
-    questions = QuestionSet(metadata["name"], examples, metadata["labelled"], metadata["may_abstain"])
+    questions = QuestionSet(
+        metadata["name"], examples, metadata["labelled"], metadata["may_abstain"], metadata.get("language", "")
+    )
     if questions.fingerprint != metadata["questions_fingerprint"]:
         raise InputError(f"The questions in {path} were changed after it was written. Save the logits again.")
     return DatasetLogits(questions, rows, metadata["weights_fingerprint"])

@@ -1,11 +1,11 @@
 """A stage's output directory: who may write it, and `run.json`, which marks it as done."""
 
+import glob
 import json
 import os
 import platform
-import shutil
-from collections.abc import Mapping
-from importlib import metadata
+from collections.abc import Iterable, Mapping, Sequence
+from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
@@ -15,16 +15,14 @@ from ..data.examples import digest
 from ..data.json_files import read_json
 from ..errors import InputError, logger
 from ..files import check_format_version, write_json
-from .weights import WEIGHTS
+from .run_files import SAVED_MODEL, SUMMARIES, checkpoints_in, matching, recorded_files, remove
+from .versions import code_version, library_versions
+from .weights import weight_files
 
 DONE = "run.json"
 STARTED = "run.started.json"
 FORMAT_VERSION = 1
-LIBRARIES = ("torch", "transformers", "tokenizers", "datasets", "evaluate", "accelerate", "numpy", "pyarrow")
 RESULT_FOLDERS = ("eval", "predict", "scores")
-SUMMARIES = ("ensemble.json", "results.md", "results.csv", "report.html")
-RESULTS = (*RESULT_FOLDERS, "eval_results.json", "predict_results.json", *SUMMARIES)
-TRAINING = (*WEIGHTS, "model.safetensors.index.json", "checkpoint-[0-9]*", "train_results.json", "trainer_state.json")
 
 # Flags that cannot change a result. Paths are among them, since inputs are compared by their fingerprints.
 INCIDENTAL = frozenset(
@@ -34,6 +32,12 @@ INCIDENTAL = frozenset(
     log_level logging_steps logging_strategy logging_first_step save_total_limit per_device_eval_batch_size
     dataloader_num_workers local_rank keep_freed_memory""".split()  # noqa: SIM905
 )
+# These may also change while a run is unfinished. They are apart, since stored fingerprints cover them.
+MAY_CHANGE_UNFINISHED = frozenset(
+    ["max_piece_tokens", "push_to_hub", "hub_model_id", "hub_revision", "hub_private_repo"]
+)
+# Flags that older runs do not record, with the value that those runs had in effect.
+LATER_FLAGS: dict[str, Any] = {"language": []}
 
 
 def run_fingerprint(record: Mapping[str, Any]) -> str:
@@ -63,7 +67,7 @@ def read_stored_json(path: Path, version: int = FORMAT_VERSION) -> dict[str, Any
     """A JSON file of a stage, whose `format_version` is at most `version`."""
     record = read_json(path)
     if not isinstance(record, dict) or "format_version" not in record:
-        raise InputError(f"{path} was not written by qa-experts.")
+        raise InputError(f"{path} was not written by qa-experts. Move or rename it.")
     check_format_version(path, record["format_version"], version)
     return record
 
@@ -71,12 +75,27 @@ def read_stored_json(path: Path, version: int = FORMAT_VERSION) -> dict[str, Any
 class RunDirectory:
     """Guards an output directory, so that running a command again is safe.
 
-    A finished run is kept, and an unfinished one goes on. Another run's work is never replaced unasked.
+    A finished run is kept, and an unfinished one goes on. Another run's work is never replaced unasked, and a file
+    that no run recorded is never replaced at all.
+
+    `files` are glob patterns of all that the run will write, and `reads` the paths of its inputs. `members` are the
+    runs that a summary shows: if they have moved or changed roles, its tables are written again.
     """
 
-    def __init__(self, path: Path, stage: str, arguments: Mapping[str, Any], inputs: Mapping[str, str]) -> None:
-        self.path = path
+    def __init__(
+        self,
+        path: Path,
+        stage: str,
+        arguments: Mapping[str, Any],
+        inputs: Mapping[str, str],
+        files: Sequence[str] | None = None,
+        reads: Iterable[Path] = (),
+        members: Mapping[str, str] | None = None,
+    ) -> None:
+        self.path, self._reads = path, [source.resolve() for source in reads]
         record = {"format_version": FORMAT_VERSION, "stage": stage, "arguments": arguments, "inputs": inputs}
+        record |= {"files": recorded_files(record) if files is None else files, "code": code_version()}
+        record |= {"members": members} if members else {}
         self.record: dict[str, Any] = json.loads(json.dumps(record, default=str))
         self._lock = FileLock(path / ".lock", blocking=False)
 
@@ -102,8 +121,9 @@ class RunDirectory:
     def finish(self, **facts: Any) -> None:
         """Write `run.json` with these facts, the versions and the hardware, and let the directory go."""
         hardware = {"machine": platform.machine(), "system": platform.system(), "cpus": os.cpu_count()}
-        hardware |= facts.pop("hardware", {})
-        write_json(self.path / STARTED, {**self.record, **facts, "versions": _versions(), "hardware": hardware})
+        facts |= {"versions": library_versions(), "hardware": hardware | facts.get("hardware", {})}
+        facts["files"] = self._patterns_of(matching(self.path, self.record["files"]))
+        write_json(self.path / STARTED, self.record | facts)
         (self.path / STARTED).replace(self.path / DONE)
         self.release()
 
@@ -112,53 +132,74 @@ class RunDirectory:
         self._lock.release()
 
     def _prepare(self, overwrite: bool, trains: bool) -> bool:
-        if not trains and self._holding(TRAINING):
+        marker = next((self.path / name for name in (STARTED, DONE) if (self.path / name).exists()), None)
+        earlier = read_stored_json(marker) if marker else {}
+        finished = marker == self.path / DONE
+        owned = matching(self.path, recorded_files(earlier)) if earlier else []
+        change = self._first_change(earlier, finished) if earlier else None
+        edited = earlier.get("code", self.record["code"])["fingerprint"] != self.record["code"]["fingerprint"]
+        if not trains and (weight_files(self.path) or checkpoints_in(self.path)):
             raise InputError(
                 f"{self.path} holds a trained model, which this run would spoil. Use another --output_dir."
             )
-        earlier = self._holding((STARTED, DONE))
-        if not earlier and (foreign := self._holding(RESULT_FOLDERS)):
-            raise InputError(f"{foreign[0]} is not from a run of these scripts. Choose another --output_dir.")
-        if overwrite:
-            write_json(self.path / STARTED, {**self.record, "stage": "an unfinished --overwrite_output_dir"})
-            for path in self._holding((DONE, *RESULTS, *TRAINING)):
-                remove = shutil.rmtree if path.is_dir() and not path.is_symlink() else Path.unlink
-                remove(path)
-        elif earlier:
-            change = self._first_change(read_stored_json(earlier[0]))
-            if change:
-                raise InputError(
-                    f"{self.path} holds another run: {change}. "
-                    "Choose another --output_dir, or pass --overwrite_output_dir to replace it."
-                )
-            if earlier[0].name == DONE:
-                return False
-        elif foreign := self._holding((*RESULTS, *TRAINING)):
+        if change and not overwrite and (finished or owned):
             raise InputError(
-                f"{foreign[0]} is in the way. Choose another --output_dir, or pass --overwrite_output_dir."
+                f"{self.path} holds another run: {change}. "
+                "Choose another --output_dir, or pass --overwrite_output_dir to replace it."
             )
-        for name in ("", *RESULT_FOLDERS):  # What a killed run was writing.
-            for path in (self.path / name).glob("**/.*.partial" if name else ".*.partial"):
-                path.unlink()
+        if edited and not (change or overwrite):
+            logger.warning(f"The code has changed since the run in {self.path} began. Its work is kept all the same.")
+        if finished and not overwrite and not self._is_stale(earlier):
+            return False
+        self._check_nothing_is_lost(owned, bool(earlier))
+        if overwrite and (finished or change or edited):
+            clearing = {"stage": "an unfinished --overwrite_output_dir", "files": self._patterns_of(owned)}
+            write_json(self.path / STARTED, self.record | clearing)
+            remove(self.path, owned)
+        partial = (Path(pattern).with_name(f".{Path(pattern).name}.*.partial") for pattern in self.record["files"])
+        remove(self.path, matching(self.path, [*map(Path.as_posix, partial), f".{STARTED}.*.partial"]))
         write_json(self.path / STARTED, self.record)
+        (self.path / DONE).unlink(missing_ok=True)
         return True
 
-    def _holding(self, patterns: tuple[str, ...]) -> list[Path]:
-        return [path for pattern in patterns for path in sorted(self.path.glob(pattern))]
+    def _check_nothing_is_lost(self, owned: Sequence[Path], has_record: bool) -> None:
+        """Refuse if a file of the user's has a name that this run writes, or an input is among the earlier run's."""
+        foreign = sorted(set(matching(self.path, self.record["files"])) - set(owned))
+        if foreign := foreign + ([] if has_record else matching(self.path, RESULT_FOLDERS)):
+            raise InputError(
+                f"{foreign[0]} is in the way, and is not from a run of these scripts. "
+                "Move it, or choose another --output_dir."
+            )
+        for path in owned:
+            if path.resolve() in self._reads:
+                raise InputError(f"{path} is an input, and this run would replace it. Choose another --output_dir.")
 
-    def _first_change(self, earlier: dict[str, Any]) -> str | None:
+    def _is_stale(self, earlier: Mapping[str, Any]) -> bool:
+        """Whether a finished run shows its members wrongly, or has lost results that can be had without training."""
+        if "members" in earlier:
+            moved = earlier["members"] != self.record.get("members")
+        else:
+            roles = ("experts", "readers", "baseline", "compare")
+            moved = any(earlier["arguments"].get(role) != self.record["arguments"].get(role) for role in roles)
+        lost = [name for name in earlier.get("files", ()) if not any(self.path.glob(name))]
+        if "files" not in earlier and "members" in self.record:
+            lost = [name for name in SUMMARIES if not (self.path / name).exists()]
+        lost = [name for name in lost if not name.startswith("checkpoint-")]
+        return moved or (bool(lost) and not any(fnmatch(name, pattern) for name in lost for pattern in SAVED_MODEL))
+
+    def _patterns_of(self, files: Iterable[Path]) -> list[str]:
+        return [glob.escape(path.relative_to(self.path).as_posix()) for path in files]
+
+    def _first_change(self, earlier: Mapping[str, Any], finished: bool) -> str | None:
         if earlier["stage"] != self.record["stage"]:
             return f"it is from {earlier['stage']}"
-        # A flag that only one of the two releases knows is no change.
+        ignored = INCIDENTAL | ({"max_piece_tokens"} if finished else MAY_CHANGE_UNFINISHED)
+        flags = LATER_FLAGS | earlier["arguments"]
+        # Any other flag that only one of the two releases knows is no change.
         for name, value in self.record["arguments"].items():
-            if name not in INCIDENTAL and earlier["arguments"].get(name, value) != value:
-                return f"--{name} was {earlier['arguments'][name]} and is now {value}"
+            if name not in ignored and flags.get(name, value) != value:
+                return f"--{name} was {flags[name]} and is now {value}"
         for name in {**earlier["inputs"], **self.record["inputs"]}:
             if earlier["inputs"].get(name) != self.record["inputs"].get(name):
                 return f"the input {name} has changed"
         return None
-
-
-def _versions() -> dict[str, str]:
-    installed = {name: next(iter(metadata.distributions(name=name)), None) for name in LIBRARIES}
-    return {"python": platform.python_version()} | {name: found.version for name, found in installed.items() if found}

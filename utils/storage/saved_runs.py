@@ -2,11 +2,12 @@
 
 import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from ..data.examples import Example
+from ..data.languages import warn_of_script
 from ..errors import InputError, logger
 from ..files import relative_path, write_json
 from .lineage import Lineage, recorded_lineage
@@ -19,6 +20,8 @@ COMBINERS = {"questions": "run_ensemble.py", "pages": "run_quesbelm.py"}
 SAME_QUESTIONS = "Save every model's logits for the same files, with the same --max_*_samples and --subset_seed."
 DEFINITION = "ensemble.json"
 FORMAT_VERSION = 1
+# The flags that decide what a model is shown. An ensemble's fitted numbers hold only while they stay the same.
+READING_FLAGS = ("max_seq_length", "doc_stride", "max_query_length", "top_level_only", "top_k", "min_candidate_score")
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,7 @@ class SavedRun:
     datasets: dict[str, list[str]]
     fingerprint: str
     lineage: Lineage
+    flags: Mapping[str, Any] = field(default_factory=dict, compare=False)
 
     def read(self, split: str, name: str, like: DatasetLogits | None = None) -> DatasetLogits:
         """The logits of one dataset, checked against the run's weights."""
@@ -79,7 +83,19 @@ def _open_saved_run(path: Path, kind: str) -> SavedRun:
     if (found := record.get("kind", "questions")) != kind:
         raise InputError(f"{path} has logits for {found}, which {COMBINERS[found]} combines.")
     check_weights_beside(path, record["weights_fingerprint"])
-    return SavedRun(path, record["weights_fingerprint"], datasets, run_fingerprint(record), recorded_lineage(record))
+    lineage, flags = recorded_lineage(record), record["arguments"]
+    return SavedRun(path, record["weights_fingerprint"], datasets, run_fingerprint(record), lineage, flags)
+
+
+def flags_of_members(paths: Sequence[str], names: Sequence[str]) -> dict[str, Any]:
+    """The members' own values of these flags, which are their ensemble's defaults. Of numbers, the largest."""
+    members = [read_finished(Path(path).expanduser())["arguments"] for path in paths]
+    flags = {}
+    for name in names:
+        values = {member[name] for member in members if name in member}
+        if len(values) == 1 or {type(value) for value in values} == {int}:
+            flags[name] = max(values)
+    return flags
 
 
 def short_names(members: Sequence[SavedRun], taken: Sequence[str] = ()) -> list[str]:
@@ -105,7 +121,7 @@ def check_same_datasets(members: Sequence[SavedRun]) -> None:
 
 
 def read_aligned(
-    members: Sequence[SavedRun], split: str, name: str, compared: Sequence[SavedRun] = ()
+    members: Sequence[SavedRun], split: str, name: str, compared: Sequence[SavedRun] = (), language: str = ""
 ) -> dict[int, DatasetLogits]:
     """A dataset's logits by the member's index, all in the first's order. `compared` follow if it is scored."""
     first = members[0].read(split, name)
@@ -123,8 +139,13 @@ def read_aligned(
                 f"Of {members[0].path} and {member.path}, only one allows the empty answer on {split}/{name}. "
                 "Save both with --version_2_with_negative, or both without."
             )
-        aligned.append(replace(other, questions=first.questions))
-    return dict(enumerate(aligned))
+        aligned.append(other)
+    languages = {saved.questions.language for saved in aligned} - {""}
+    if len(languages) > 1 and not language:
+        raise InputError(f"The runs scored {name} as {' and '.join(sorted(languages))}. Choose one with --language.")
+    questions = replace(first.questions, language=language or min(languages, default=""))
+    warn_of_script(questions)
+    return {number: replace(saved, questions=questions) for number, saved in enumerate(aligned)}
 
 
 def check_same_items(
@@ -157,7 +178,11 @@ def _differing_part(one: Example, other: Example) -> str | None:
 def write_definition(directory: Path, members: Sequence[SavedRun], settings: Mapping[str, Any]) -> None:
     """Save the members' paths and fingerprints, with the method, weights and thresholds in `settings`."""
     listed = [
-        {"path": relative_path(member.path, directory), "weights_fingerprint": member.weights_fingerprint}
+        {
+            "path": relative_path(member.path, directory),
+            "weights_fingerprint": member.weights_fingerprint,
+            "reading": {name: member.flags[name] for name in READING_FLAGS if name in member.flags},
+        }
         for member in members
     ]
     write_json(directory / DEFINITION, {"format_version": FORMAT_VERSION, "members": listed, **settings})

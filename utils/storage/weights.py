@@ -6,7 +6,7 @@ from ..data.examples import digest
 from ..errors import InputError
 from ..files import file_hash
 
-WEIGHTS = ("model*.safetensors", "pytorch_model*.bin")
+WEIGHTS = ("model.safetensors", "model-*-of-*.safetensors", "pytorch_model.bin", "pytorch_model-*-of-*.bin")
 
 
 def weight_files(directory: Path) -> list[Path]:
@@ -23,6 +23,12 @@ def weights_fingerprint(directory: Path) -> str:
     return digest(map(file_hash, files)) if files else ""
 
 
+def has_weights(directory: Path, expected: str) -> bool:
+    """Whether a checkpoint's weights have this fingerprint. Version 0.1's also covered files with like names."""
+    alike = sorted(directory.glob("model*.safetensors")) or sorted(directory.glob("pytorch_model*.bin"))
+    return weights_fingerprint(directory) == expected or digest(map(file_hash, alike)) == expected
+
+
 def check_weights(directory: Path, expected: str, path: Path, found: str) -> None:
     """Refuse the file at `path` unless it was saved from the weights of the run in `directory`."""
     if found != expected:
@@ -31,5 +37,5 @@ def check_weights(directory: Path, expected: str, path: Path, found: str) -> Non
 
 def check_weights_beside(directory: Path, expected: str) -> None:
     """Refuse a run whose weights have changed since it saved its logits. They may be gone altogether."""
-    if weights_fingerprint(directory) not in ("", expected):
+    if weight_files(directory) and not has_weights(directory, expected):
         raise InputError(f"The weights in {directory} have changed since its logits were saved. Save the logits again.")

@@ -161,7 +161,9 @@ def wanted_splits(given: Flags, trains_unasked: bool) -> set[str]:
 
 def is_for_pages(given: Flags, wanted: set[str]) -> bool:
     """Whether the data is Natural Questions pages. Flags that are only for the other kind are refused."""
-    for_pages = data_holds_pages(build(DataArguments, given), build(PageArguments, given), wanted)
+    for_pages = data_holds_pages(
+        build(DataArguments, given), build(PageArguments, given), wanted, given.get("cache_dir")
+    )
     if for_pages and given.get("every_occurrence"):
         raise InputError("--every_occurrence is for plain questions. Pages have the offsets of their answers.")
     if not for_pages and (flags := [flag for flag in PAGE_ONLY_FLAGS if given.get(flag)]):
@@ -183,8 +185,6 @@ def resolve_defaults(given: Flags, defaults: Mapping[str, Any], wanted: set[str]
     flags |= _validation_defaults(flags)
     flags |= _hardware_defaults(flags)
     _check_trainer_flags(flags)
-    # Accelerate reads the precision from here, whatever Trainer's flags say.
-    os.environ["ACCELERATE_MIXED_PRECISION"] = flags["precision"] if flags["bf16"] or flags["fp16"] else "no"
     return StageArguments(
         model=build(ModelArguments, flags),
         data=build(DataArguments, flags),
@@ -194,9 +194,21 @@ def resolve_defaults(given: Flags, defaults: Mapping[str, Any], wanted: set[str]
         pages=build(PageArguments, flags),
         answers=build(AnswerArguments, flags),
         run=build(RunArguments, flags),
-        training=build(TrainingArguments, flags | {"remove_unused_columns": False}),
+        training=_training_arguments(flags),
         averaging=build(AveragingArguments, flags),
     )
+
+
+def _training_arguments(flags: Flags) -> TrainingArguments:
+    training = build(TrainingArguments, flags | {"remove_unused_columns": False})
+    # Without --bf16 or --fp16, this would be the launcher's, whatever --precision says.
+    training.mixed_precision = flags["precision"] if flags["bf16"] or flags["fp16"] else "no"
+    if training.n_gpu > 1:
+        raise InputError(
+            f"There are {training.n_gpu} GPUs and one process. Start the script with `accelerate launch` to use them "
+            "all, or choose one with CUDA_VISIBLE_DEVICES=0."
+        )
+    return training
 
 
 def _validation_defaults(flags: Flags) -> Flags:
@@ -251,9 +263,14 @@ def _check_trainer_flags(flags: Flags) -> None:
             f"--resume_from_checkpoint {resumed} is no checkpoint. A stopped run resumes without this flag."
         )
     for name in ("fsdp", "deepspeed", "label_smoothing_factor"):
-        if flags.get(name):
-            raise InputError(f"--{name} is not supported: these stages have their own loss and inference loop.")
+        if flags.get(name) or os.environ.get(f"ACCELERATE_USE_{name.upper()}", "").lower() == "true":
+            raise InputError(
+                f"--{name} is not supported, as a flag or in accelerate's config: "
+                "these stages have their own loss and inference loop."
+            )
     if "tensorboard" in flags.get("report_to", ()) and not any(map(find_spec, ("tensorboard", "tensorboardX"))):
         raise InputError("--report_to tensorboard needs that package: pip install tensorboard")
+    if flags.get("dataloader_num_workers"):
+        logger.warning("--dataloader_num_workers has no effect: windows are tokenised ahead, and only need padding.")
     if flags.get("train_sampling_strategy", "random") != "random":
         logger.warning("--train_sampling_strategy has no effect: batches are mixed by dataset, then split by length.")

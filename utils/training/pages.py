@@ -25,7 +25,7 @@ from ..pages.logits import PageLogits, ReadPage, prepare_page, write_pages
 from ..pages.outputs import write_page_split
 from ..pages.scoring import AnsweredPages, answer_pages, choose_thresholds, score_pages
 from ..pages.splits import PageArguments, read_page_splits
-from ..pages.stacking import ONE_READER, stack_pages
+from ..pages.stacking import ONE_READER, TINY, gold_likelihoods, stack_pages
 from ..reporting.tables import page_tables
 from ..storage.logits import DatasetLogits
 from ..storage.saved_runs import SPLITS
@@ -72,7 +72,7 @@ def load_pages(arguments: StageArguments, rankers: Rankers) -> dict[str, list[Pa
 def page_metrics(validation: Sequence[PageSet]) -> list[str]:
     """What --metric_for_best_model may name."""
     keys = ("f1", "long_f1", "short_f1", "long_best_f1", "short_best_f1")
-    return [prefix + key for prefix in ["", *(f"{dataset.name}_" for dataset in validation)] for key in keys]
+    return [prefix + key for prefix in ["", *(f"{dataset.name}_" for dataset in validation)] for key in keys] + ["loss"]
 
 
 def cut_candidates(
@@ -146,9 +146,13 @@ def draw_training_windows(
 
 
 def score_candidates(saved: Sequence[DatasetLogits], arguments: StageArguments) -> dict[str, float]:
-    """Long and short F1 of logits for the validation pages' candidates, as training logs them."""
-    answered = _answer(map(_with_pages, saved), arguments)
-    return score_pages(answered, "eval", choose_thresholds(answered, arguments.answers), score_pages_with_module)
+    """Long and short F1 of logits for the validation pages, and the loss for a candidate, as training logs them."""
+    datasets = list(map(_with_pages, saved))
+    answered = _answer(datasets, arguments)
+    results = score_pages(answered, "eval", choose_thresholds(answered, arguments.answers), score_pages_with_module)
+    of_types, of_words = gold_likelihoods(page for dataset in datasets for page in stack_pages([dataset]))
+    total = -np.log(np.maximum(np.append(of_types, of_words), TINY)).sum()
+    return results | {"eval_loss": float(total / max(len(of_types), 1))}
 
 
 def save_page_answers(run: Run, split: str, saved: Sequence[DatasetLogits]) -> None:

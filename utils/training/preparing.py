@@ -38,6 +38,11 @@ def load_starting_checkpoint(arguments: StageArguments, for_pages: bool = False)
         return load_checkpoint(model, arguments.windows.max_seq_length, training.do_train, with_head)
 
     checkpoint = load(first := arguments.model.model_name_or_path)
+    if training.gradient_checkpointing and not checkpoint.model.supports_gradient_checkpointing:
+        raise InputError(
+            f"{checkpoint.model.config.model_type} models cannot do --gradient_checkpointing. "
+            "To save memory, lower --max_piece_tokens."
+        )
     return replace(checkpoint, averaged_with=average_into(checkpoint, [first, *others], load))
 
 

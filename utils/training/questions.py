@@ -11,7 +11,8 @@ from ..models.windows import Windower, Windows
 from ..postprocess.combining import predict_dataset
 from ..postprocess.decoding import DecodingArguments
 from ..postprocess.outputs import write_split
-from ..postprocess.scoring import Answered, null_threshold, score_split
+from ..postprocess.scoring import Answered
+from ..postprocess.thresholds import score_at_threshold
 from ..reporting.tables import score_tables
 from ..storage.logits import DatasetLogits
 from .arguments import StageArguments
@@ -24,7 +25,7 @@ from .window_report import describe_windows, warn_of_long_answers
 
 def load_questions(arguments: StageArguments, one_training_set: bool = False) -> Splits:
     """Read and check the stage's training, validation and test datasets."""
-    splits = read_splits(arguments.data, arguments.splits)
+    splits = read_splits(arguments.data, arguments.splits, arguments.model.cache_dir)
     if one_training_set and len(names := [dataset.name for dataset in splits["train"]]) > 1:
         raise InputError(
             f"An expert trains on one dataset, and --train_file names {some_of(names)}. "
@@ -38,7 +39,7 @@ def question_metrics(validation: Sequence[QuestionSet]) -> list[str]:
     """What --metric_for_best_model may name."""
     prefixes = ["", "macro_", *(f"{dataset.name}_" for dataset in validation)]
     prefixes += ["best_"] if any(dataset.may_abstain for dataset in validation) else []
-    return [prefix + key for prefix in prefixes for key in ("f1", "exact_match")]
+    return [prefix + key for prefix in prefixes for key in ("f1", "exact_match")] + ["loss"]
 
 
 def cut_windows(splits: Splits, windower: Windower, arguments: StageArguments) -> dict[str, list[Windows]]:
@@ -75,15 +76,18 @@ def mixture_sampler(datasets: Sequence[Windows], arguments: StageArguments) -> M
 def score_questions(saved: Sequence[DatasetLogits], arguments: StageArguments) -> dict[str, float]:
     """F1 and exact match of logits for the validation files, as training logs them."""
     answered = _answer(saved, arguments.decoding)
-    return score_split(answered, "eval", null_threshold(arguments.decoding, {}), score_with_modules)
+    return score_at_threshold(answered, "eval", arguments.decoding, {}, score_with_modules).results
 
 
 def save_answers(run: Run, split: str, saved: Sequence[DatasetLogits]) -> None:
     """Decode a split's logits, write its answers and scores beside them, and print its table."""
     if not run.writes:
         return
-    answered, threshold = _answer(saved, run.arguments.decoding), null_threshold(run.arguments.decoding, run.results)
-    results = score_split(answered, split, threshold, score_with_modules)
+    decoding = run.arguments.decoding
+    answered, threshold, results = score_at_threshold(
+        _answer(saved, decoding), split, decoding, run.results, score_with_modules
+    )
+    run.facts["abstains"] = run.facts.get("abstains") or any(logits.questions.may_abstain for logits in saved)
     write_split(run.path, split, answered, results, threshold)
     model, datasets = run.path.resolve().name, run.names[split]
     run.report(split, results, score_tables(split, datasets, {model: results}, {model: run.lineage.among(datasets)}))

@@ -1,6 +1,5 @@
 """Let a run be stopped at any moment, and go on to the same weights."""
 
-import shutil
 import signal
 import threading
 import zipfile
@@ -18,6 +17,7 @@ from transformers import TrainerCallback, TrainerControl, TrainerState, Training
 from ..errors import logger
 from ..files import flush_to_disk, write_json
 from ..models.checkpoints import restore_weights
+from ..storage.run_files import checkpoints_in, remove_checkpoint
 from ..storage.weights import weight_files, weights_fingerprint
 from .trainer import QuestionAnsweringTrainer
 
@@ -133,12 +133,10 @@ class StopOnSigterm(TrainerCallback):
 
 def _newest_whole_checkpoint(directory: Path, processes: int) -> str | None:
     """Also removes newer ones that were cut short: Trainer would keep them, and drop a whole one."""
-    steps = (path.name.removeprefix("checkpoint-") for path in directory.glob("checkpoint-*"))
-    for step in sorted(filter(str.isdecimal, steps), key=int, reverse=True):
-        path = directory / f"checkpoint-{step}"
+    for path in reversed(checkpoints_in(directory)):
         if _is_whole(path, processes):
             return str(path)
-        shutil.rmtree(path)
+        remove_checkpoint(path)
     return None
 
 

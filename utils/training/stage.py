@@ -4,21 +4,28 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 from accelerate.utils import broadcast_object_list
 
-from ..errors import InputError
+from ..data.json_files import read_json
+from ..data.overlap import passages_of, sharing
+from ..data.sources import resolve_sources
+from ..errors import InputError, close_standard_output
 from ..files import relative_path
 from ..models.checkpoints import Checkpoint
+from ..models.families import TOKEN_TYPES, read_as_version_0_1
 from ..models.hardware import attention_for_any_length
 from ..models.windows import Windows
 from ..reporting.tables import Table, markdown
 from ..storage.lineage import Lineage, lineage_of
 from ..storage.logits import LOGITS_FILE, DatasetLogits, read_logits, write_logits
 from ..storage.run_directory import RunDirectory
+from ..storage.run_files import checkpoints_in, files_of_stage
+from ..storage.seen_passages import SeenPassages, seen_by
 from ..storage.weights import weights_fingerprint
 from .arguments import StageArguments
+from .hub import create_repository, upload_model
 from .model_card import write_model_card
 from .preparing import describe_hardware
 from .resuming import Progress, find_progress, save_trained, save_weights
@@ -39,6 +46,7 @@ class Run:
     results: dict[str, float] = field(default_factory=dict)  # The scores so far.
     tables: dict[str, str] = field(default_factory=dict)  # The same as Markdown, by split.
     facts: dict[str, Any] = field(default_factory=lambda: {"kind": "questions"})  # More for run.json.
+    seen: SeenPassages = field(default_factory=SeenPassages)  # By the model, once it is trained.
 
     @property
     def path(self) -> Path:
@@ -82,20 +90,23 @@ class Run:
         """Print a split's scores, and keep them for the test files' thresholds and the model card."""
         self.results |= results
         self.tables[split] = markdown(tables)
-        print(self.tables[split], flush=True)
+        try:
+            print(self.tables[split], flush=True)
+        except BrokenPipeError:  # The files still matter.
+            close_standard_output()
 
     def finish(self, trainer: QuestionAnsweringTrainer) -> None:
-        """Write the model card, and then run.json, which marks the run as done."""
-        arguments = self.arguments
+        """Write the model card, upload the model if that was asked, and write run.json, which marks the run as done."""
+        arguments, lineage = self.arguments, asdict(self.lineage)
         if self.writes:
             if arguments.saves_model:
+                self.seen.write(self.path)
                 write_model_card(self.path, arguments, self.names["train"], self.lineage, self.tables)
-            facts = self.facts | {"datasets": self.names, "lineage": asdict(self.lineage), "links": self._links()}
-            self.directory.finish(**facts, weights_fingerprint=self.weights, hardware=describe_hardware(arguments))
-            if arguments.training.push_to_hub and arguments.training.do_train:
-                # Not Trainer's own push, which would upload the saved logits, and so the data's text.
-                for part in (trainer.model, cast(Any, trainer.processing_class)):
-                    part.push_to_hub(trainer.hub_model_id, token=arguments.training.hub_token)
+            if arguments.saves_model and arguments.training.push_to_hub:
+                upload_model(arguments.training, self.path)
+            facts = self.facts | {"datasets": self.names, "overlaps": lineage.pop("overlaps"), "lineage": lineage}
+            facts |= {"links": self._links(), "weights_fingerprint": self.weights}
+            self.directory.finish(**facts, hardware=describe_hardware(arguments))
         trainer.accelerator.wait_for_everyone()
 
     def _links(self) -> dict[str, str]:
@@ -127,13 +138,20 @@ def open_run(
     if training.do_train and training.world_size > 1:  # It sets the size of a step.
         inputs["number of processes"] = str(training.world_size)
     names = {split: [dataset.name for dataset in splits[split]] for split in splits}
-    directory = RunDirectory(Path(str(training.output_dir)), stage, arguments.to_dict(), inputs)
-    run = Run(arguments, directory, names, lineage_after(arguments, names), checkpoint.fingerprint)
+    files = files_of_stage(names, arguments.saves_model, is_summary=False)
+    reads = _input_files(arguments)
+    directory = RunDirectory(Path(str(training.output_dir)), stage, arguments.to_dict(), inputs, files, reads)
+    seen, overlaps = _passages_after(arguments, splits)
+    lineage = replace(lineage_after(arguments, names), overlaps=overlaps)
+    run = Run(arguments, directory, names, lineage, checkpoint.fingerprint, seen=seen)
     try:
         needed = run.writes and directory.begin(arguments.run.overwrite_output_dir, arguments.saves_model)
         run.is_finished = not broadcast_object_list([needed])[0]
+        if needed and arguments.saves_model and training.push_to_hub:
+            create_repository(training)  # A wrong token must show before training.
         if training.do_train and not run.is_finished:
             run.progress = find_progress(checkpoint.model, training, run.path)
+            _keep_inputs_of_earlier_attempt(checkpoint, run)
         with attention_for_any_length():
             yield run
     finally:
@@ -147,3 +165,37 @@ def lineage_after(arguments: StageArguments, names: Mapping[str, Sequence[str]])
     for model in (arguments.model.model_name_or_path, *arguments.averaging.average_with):
         lineage |= lineage_of(model)
     return lineage
+
+
+def _passages_after(
+    arguments: StageArguments, splits: Mapping[str, Sequence[Any]]
+) -> tuple[SeenPassages, tuple[str, ...]]:
+    """The passages behind a stage's model, and the datasets on which they flatter it."""
+    seen = seen_by([arguments.model.model_name_or_path, *arguments.averaging.average_with])
+    validation, tested = splits["eval"], splits["predict"]
+    sharing(validation, seen.trained, "--validation_file", "the data that the starting checkpoint was trained on")
+    sharing(tested, seen.trained | seen.chosen, "--test_file", "the data that trained or chose the starting checkpoint")
+    seen.trained |= passages_of(splits["train"])
+    if arguments.training.load_best_model_at_end:
+        seen.chosen |= passages_of(validation)
+    tuned = passages_of(dataset for dataset in validation if getattr(dataset, "may_abstain", True))
+    overlaps = sharing(tested, seen.trained | seen.chosen | tuned)
+    return seen, (*overlaps, *(f"eval/{name}" for name in sharing(validation, seen.trained)))
+
+
+def _input_files(arguments: StageArguments) -> list[Path]:
+    data = arguments.data
+    words = [*data.train_file, *data.validation_file, *data.test_file, *arguments.pages.score_file]
+    locations = (source.location for word in words for source in resolve_sources([word]))
+    return [location for location in locations if isinstance(location, Path)]
+
+
+def _keep_inputs_of_earlier_attempt(checkpoint: Checkpoint, run: Run) -> None:
+    """A run that version 0.1 began goes on without the token types that it did not give."""
+    folder = Path(run.progress.last_checkpoint or (checkpoints_in(run.path) or [run.path])[-1])
+    if (folder / "config.json").exists() and run.progress != Progress():
+        saved = read_json(folder / "config.json")
+        if TOKEN_TYPES in saved:
+            setattr(checkpoint.model.config, TOKEN_TYPES, saved[TOKEN_TYPES])
+        else:
+            read_as_version_0_1(checkpoint.model, checkpoint.tokenizer)

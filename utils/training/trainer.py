@@ -10,8 +10,8 @@ import torch
 from accelerate.utils import gather_object
 from torch import Tensor, nn
 from tqdm.auto import tqdm
-from transformers import Trainer
 
+from ..errors import InputError
 from ..models.batching import Batch, split_batch
 from ..models.checkpoints import logits_function, model_logits
 from ..models.dropout import CheapDropout
@@ -20,16 +20,16 @@ from ..models.windows import Windows
 from ..storage.logits import DatasetLogits
 from .losses import Loss, usual_loss, window_losses
 from .sampling import MixtureSampler
+from .saving import SavingTrainer
 
 
-class QuestionAnsweringTrainer(Trainer):
+class QuestionAnsweringTrainer(SavingTrainer):
     """Trains on windows with `loss`, in the order of `sampler`, which indexes `train_dataset`.
 
     `eval_dataset` is a list of `Windows`, whose logits `validate` scores. A batch is run as micro-batches of at most
     `max_piece_tokens`, or whole if that is 0.
     """
 
-    model: Any
     eval_dataset: Any
     data_collator: Any
 
@@ -67,7 +67,13 @@ class QuestionAnsweringTrainer(Trainer):
         for micro_batch in micro_batches:
             with nullcontext() if micro_batch is micro_batches[-1] else self.accelerator.no_sync(model):
                 losses.append(super().training_step(model, micro_batch, len(inputs["input_ids"])))
-        return torch.stack(losses).sum()
+        loss = torch.stack(losses).sum()
+        if not loss.isfinite():  # Trainer would log 0 in its place, and go on.
+            raise InputError(
+                f"The loss is {loss.item()} at step {self.state.global_step + 1}, so training stops. "
+                "Lower --learning_rate, try --precision fp32, or check a loss that you have changed."
+            )
+        return loss
 
     def compute_loss(
         self, model: nn.Module, inputs: Batch, return_outputs: bool = False, num_items_in_batch: Any = None
@@ -81,12 +87,14 @@ class QuestionAnsweringTrainer(Trainer):
     def evaluate(self, eval_dataset: Any = None, ignore_keys: Any = None, metric_key_prefix: str = "eval") -> Any:
         """Score the validation windows. The best step's logits are kept, so that they need not be computed again."""
         began = time.monotonic()
-        saved = [self.compute_logits(windows) for windows in eval_dataset or self.eval_dataset]
+        losses: list[float] = []
+        saved = [self.compute_logits(windows, losses) for windows in eval_dataset or self.eval_dataset]
+        figures = ({"eval_loss": sum(losses) / len(losses)} if losses else {}) | self.validate(saved)
         if eval_dataset is None and self.is_in_train:
             best = self.state.best_global_step
             self._validated = {step: kept for step, kept in self._validated.items() if step == best}
             self._validated[self.state.global_step] = saved
-        metrics = {metric_key_prefix + key.removeprefix("eval"): value for key, value in self.validate(saved).items()}
+        metrics = {metric_key_prefix + key.removeprefix("eval"): value for key, value in figures.items()}
         metrics[f"{metric_key_prefix}_runtime"] = round(time.monotonic() - began, 1)
         self.log({key: value for key, value in metrics.items() if not key.endswith("_samples")})
         self.control = self.callback_handler.on_evaluate(self.args, self.state, self.control, metrics)
@@ -99,8 +107,11 @@ class QuestionAnsweringTrainer(Trainer):
         kept = [logits for logits in self._validated.get(step, ()) if logits.questions is windows.questions]
         return kept[0] if kept else self.compute_logits(windows)
 
-    def compute_logits(self, windows: Windows) -> DatasetLogits:
-        """The model's logits for a dataset. Every process reads a share of the batches, and all get the result."""
+    def compute_logits(self, windows: Windows, losses: list[float] | None = None) -> DatasetLogits:
+        """The model's logits for a dataset. Every process reads a share of the batches, and all get the result.
+
+        `losses` gains the loss of each window of a question. Pages are read without their labels, and add none.
+        """
         batches = inference_batches(windows, self.args.per_device_eval_batch_size, self.max_piece_tokens)
         batches = batches[self.args.process_index :: self.args.world_size]
         outputs = window_outputs(
@@ -109,8 +120,9 @@ class QuestionAnsweringTrainer(Trainer):
         hidden = self.args.disable_tqdm or not self.is_world_process_zero()
         bar = tqdm(outputs, windows.questions.name, sum(map(len, batches)), unit="window", disable=hidden, leave=False)
         with self.accelerator.autocast():  # One region for the whole loop casts the weights once.
-            return by_question(windows, dict(gather_object(list(bar))))
-
-    def save_final_model(self) -> None:
-        """Save the model to the output directory. `save_model` would upload all of that under --push_to_hub."""
-        self.save_model(_internal_call=True)
+            by_window = dict(gather_object(list(bar)))
+        if losses is not None and (windows.column("answer_type") < 0).all():
+            for index, row in enumerate(windows.rows):
+                spans = torch.from_numpy(by_window[index][0])[None]
+                losses += window_losses(self.loss, spans, None, self.data_collator([row])).tolist()
+        return by_question(windows, by_window)

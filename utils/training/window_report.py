@@ -25,6 +25,8 @@ def describe_windows(split: str, windows: Windows, question_limit: int, max_answ
         notes.append(f"{cut:,} questions cut to {question_limit} tokens")
     if long := _long_answers(windows, max_answer_length):
         notes.append(f"{long:,} answers longer than --max_answer_length {max_answer_length}")
+    if unknown := len(np.unique(question[windows.column("unknown_at_edge")])):
+        notes.append(f"{unknown:,} answers start or end inside an unknown token, so their labels are too wide")
     if lost := [examples[i].id for i in np.flatnonzero(~trainable_questions(windows)).tolist()]:
         fate = "left out" if split == "train" else "still scored"
         notes.append(f"{len(lost):,} answers in no window, {fate} ({some_of(lost, 3)})")

@@ -1,0 +1,165 @@
+"""A run removes only what it recorded writing, and notices what has changed."""
+
+import os
+import shutil
+
+import pytest
+from helpers import ROOT, SAMPLE, SMALL, flat, load, run, write_lines
+
+import run_ensemble
+import run_expert
+from utils.errors import InputError
+from utils.files import relative_path
+from utils.storage import run_directory
+from utils.training.trainer import QuestionAnsweringTrainer
+
+
+@pytest.fixture
+def flags(tiny_model, tmp_path):
+    data = {"train_file": SAMPLE / "train/news.jsonl", "test_file": SAMPLE / "validation/news.jsonl"}
+    steps = {"do_train": True, "do_predict": True, "max_steps": 4, "save_steps": 1, "per_device_train_batch_size": 2}
+    return SMALL | data | steps | {"model_name_or_path": tiny_model(), "output_dir": tmp_path / "out"}
+
+
+@pytest.fixture
+def steps(monkeypatch):
+    """The steps taken. Training is interrupted once, before the third."""
+    taken, original = [], QuestionAnsweringTrainer.training_step
+
+    def step(trainer, *words):
+        taken.append(trainer.state.global_step)
+        if taken == [0, 1, 2]:
+            raise KeyboardInterrupt
+        return original(trainer, *words)
+
+    monkeypatch.setattr(QuestionAnsweringTrainer, "training_step", step)
+    return taken
+
+
+def test_overwriting_keeps_the_users_files(flags):
+    out = flags["output_dir"]
+    run(run_expert, **flags)
+    names = ["predict/mine.jsonl", "predict/news/notes", "eval/notes.xlsx", "checkpoint-4-keep/config.json"]
+    own = [write_lines(out / name, [flat()]) for name in [*names, "checkpoint-3/notes", "model_v1_backup.safetensors"]]
+    run(run_expert, **flags | {"test_file": own[0], "save_total_limit": 1}, overwrite_output_dir=True)
+    assert all(load(path) == flat() for path in own)
+    assert not (out / "predict/news/logits.parquet").exists()
+    assert [path.parent.name for path in out.glob("checkpoint-*/optimizer.pt")] == ["checkpoint-4"]
+    (out / "model_v1_backup.safetensors").unlink()
+    run(run_ensemble, experts=out, output_dir=out.with_name("ensemble"))
+
+
+@pytest.mark.parametrize("name", ["run.json", "config.json", "tokenizer.json", "model.safetensors"])
+@pytest.mark.parametrize("overwrite", ["true", "false"])
+def test_a_users_file_with_one_of_our_names_stops_the_run(flags, name, overwrite):
+    own = write_lines(flags["output_dir"] / name, [{"seed": 3}])
+    with pytest.raises(InputError, match=name):
+        run(run_expert, **flags, overwrite_output_dir=overwrite)
+    assert load(own) == {"seed": 3}
+
+
+def test_an_input_is_never_replaced(flags, tmp_path):
+    table = tmp_path / "out/results.csv"
+    table.parent.mkdir()
+    table.write_text("question,context,answer\nWho won?,Mira won.,Mira\n")
+    flags |= {"test_file": table, "overwrite_output_dir": True}
+    run(run_expert, **flags)
+    written = write_lines(tmp_path / "out/predict/results/predictions.json", [flat()])
+    with pytest.raises(InputError, match="is an input"):
+        run(run_expert, **flags | {"test_file": written})
+    assert table.exists() and load(written) == flat()
+
+
+def test_a_stopped_overwrite_goes_on_also_with_smaller_micro_batches(flags, steps):
+    with pytest.raises(KeyboardInterrupt):
+        run(run_expert, **flags, overwrite_output_dir=True)
+    run(run_expert, **flags, overwrite_output_dir=True, max_piece_tokens=64)
+    assert steps == [0, 1, 2, 2, 3]
+
+
+def test_after_an_edit_a_finished_run_says_so(flags, monkeypatch, caplog):
+    run(run_expert, **flags)
+    code = load(flags["output_dir"] / "run.json")["code"]
+    assert f'version = "{code["version"]}"' in (ROOT / "pyproject.toml").read_text()
+    assert bool(code["commit"]) == (ROOT / ".git").exists()
+    monkeypatch.setattr(run_directory, "code_version", lambda: code | {"fingerprint": "edited"})
+    run(run_expert, **flags)
+    assert "The code has changed" in caplog.text
+
+
+def test_a_run_of_the_first_release_is_overwritten_but_not_the_files_beside_it(flags):
+    out = shutil.copytree(ROOT / "tests/stored/format_1/model", flags["output_dir"])
+    own = write_lines(out / "eval/mine.jsonl", [flat()])
+    run(run_expert, **flags, overwrite_output_dir=True)
+    assert own.exists() and not (out / "eval/tiny").exists()
+
+
+def test_a_run_that_wrote_nothing_is_not_in_the_way(save_logits, tmp_path):
+    member = save_logits(tmp_path / "member", validation_file=write_lines(tmp_path / "one.jsonl", [flat()]))
+    with pytest.raises(InputError, match="use --method product"):
+        run(run_ensemble, experts=member, method="gate", output_dir=tmp_path / "out")
+    run(run_ensemble, experts=member, method="product", output_dir=tmp_path / "out")
+    assert load(tmp_path / "out/ensemble.json")["method"] == "product"
+
+
+def test_false_in_a_flags_file_does_not_overwrite(runs):
+    run(run_ensemble, experts=runs / "a", output_dir=runs / "out")
+    (runs / "flags.yaml").write_text('overwrite_output_dir: "false"')
+    with pytest.raises(InputError, match="holds another run"):
+        run(run_ensemble, runs / "flags.yaml", experts=runs / "b", output_dir=runs / "out")
+
+
+def test_tables_follow_roles_names_and_deleted_files(runs, capsys):
+    out = runs / "out"
+    run(run_ensemble, experts=runs / "a", baseline=runs / "b", output_dir=out)
+    assert "b (baseline)" in capsys.readouterr().out
+    run(run_ensemble, experts=runs / "a", compare=runs / "b", output_dir=out)
+    assert "(baseline)" not in capsys.readouterr().out
+    flags = {"experts": (runs / "a").rename(runs / "renamed"), "compare": runs / "b", "output_dir": out}
+    run(run_ensemble, **flags)
+    assert load(out / "ensemble.json")["members"][0]["path"] == "../renamed"
+    (out / "report.html").unlink()
+    run(run_ensemble, **flags)
+    assert (out / "report.html").exists()
+
+
+def test_the_umask_decides_who_reads_the_weights(flags):
+    earlier = os.umask(0o027)
+    try:
+        run(run_expert, **flags)
+    finally:
+        os.umask(earlier)
+    assert {path.stat().st_mode & 0o777 for path in flags["output_dir"].rglob("*.safetensors")} == {0o640}
+
+
+def test_only_the_model_is_pushed_and_a_failed_push_is_tried_again(flags, monkeypatch):
+    from huggingface_hub import HfApi, RepoUrl
+    from huggingface_hub.utils import filter_repo_objects
+
+    out, uploads = flags["output_dir"], []
+
+    def upload(hub, folder_path, allow_patterns, revision, **_):
+        files = [path.relative_to(folder_path).as_posix() for path in folder_path.rglob("*")]
+        uploads.append((hub.token, revision, set(filter_repo_objects(files, allow_patterns=allow_patterns))))
+        if len(uploads) == 1:
+            raise OSError("no connection")
+
+    monkeypatch.setattr(HfApi, "create_repo", lambda hub, name, **_: RepoUrl(f"https://huggingface.co/me/{name}"))
+    monkeypatch.setattr(HfApi, "create_branch", lambda *_, **__: None)
+    monkeypatch.setattr(HfApi, "upload_folder", upload)
+    flags |= {"push_to_hub": True, "hub_token": "a-secret-word", "hub_revision": "trial"}
+    with pytest.raises(InputError, match="no connection"):
+        run(run_expert, **flags)
+    assert not (out / "run.json").exists()
+    run(run_expert, **flags)
+    model = {"README.md", "config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json"}
+    assert uploads == [("a-secret-word", "trial", model)] * 2
+    assert not any(b"a-secret-word" in path.read_bytes() for path in out.rglob("*") if path.is_file())
+
+
+def test_a_run_on_another_drive_is_named_by_its_whole_path(tmp_path, monkeypatch):
+    def refuse(*_):
+        raise ValueError("path is on mount 'C:', start on mount 'D:'")
+
+    monkeypatch.setattr(os.path, "relpath", refuse)
+    assert relative_path(tmp_path / "a", tmp_path / "b") == (tmp_path / "a").as_posix()

@@ -1,0 +1,67 @@
+"""Where model families differ: their inputs, their longest window, and which weights lie below a layer."""
+
+import inspect
+from pathlib import Path
+from typing import Any
+
+from torch import nn
+
+from ..errors import InputError
+from ..storage.lineage import run_folder
+from ..storage.run_directory import STARTED, read_record_if_any
+
+TOKEN_TYPES = "reads_token_types"  # A key of config.json, so that it travels with the weights.
+ABOVE_THE_LAYERS = ("final", "ln_f", "pooler")
+
+
+def accepts_token_types(model: Any, tokenizer: Any) -> bool:
+    """Whether the model has embeddings for token types, and the tokenizer's pair template gives it two."""
+    accepted = "token_type_ids" in inspect.signature(model.forward).parameters
+    two_types = len(set(tokenizer.backend_tokenizer.encode("a", "b").type_ids)) > 1
+    return accepted and two_types and getattr(model.config, "type_vocab_size", 2) > 1
+
+
+def choose_inputs(model: Any, tokenizer: Any, folder: Path) -> None:
+    """Note in the config whether the model gets token types. One that these scripts trained is read as it was then."""
+    if hasattr(model.config, TOKEN_TYPES):
+        return
+    setattr(model.config, TOKEN_TYPES, accepts_token_types(model, tokenizer))
+    if (run_folder(folder) / STARTED).exists() or read_record_if_any(run_folder(folder)):
+        read_as_version_0_1(model, tokenizer)
+
+
+def read_as_version_0_1(model: Any, tokenizer: Any) -> None:
+    """That version gave token types only if the tokenizer offered them, and always put the question first."""
+    offered = "token_type_ids" in tokenizer.model_input_names
+    setattr(model.config, TOKEN_TYPES, offered and accepts_token_types(model, tokenizer))
+    tokenizer.padding_side = tokenizer.init_kwargs["padding_side"] = "right"
+
+
+def longest_window(config: Any) -> int | None:
+    """The most tokens that a model can read at once; None if its positions are only relative."""
+    positions = getattr(config, "max_position_embeddings", -1)
+    if "roberta" in config.model_type or config.model_type in ("camembert", "mpnet", "longformer"):
+        positions -= 2  # Their positions start after the padding index.
+    return positions if positions > 0 and getattr(config, "position_biased_input", True) else None
+
+
+def check_length(config: Any, max_seq_length: int) -> None:
+    """Refuse windows that are longer than the model can read."""
+    if max_seq_length > (longest := longest_window(config) or max_seq_length):
+        raise InputError(
+            f"--max_seq_length {max_seq_length} is more than {config.name_or_path} can read: at most {longest}."
+        )
+
+
+def freeze_lowest(model: Any, count: int) -> None:
+    """Freeze `count` layers and all that lies below them or is shared by all, so the backward pass stops above."""
+    encoder, depth = model.base_model, model.config.num_hidden_layers
+    stacks = [part for part in encoder.modules() if isinstance(part, nn.ModuleList)]
+    layers = next((stack for stack in stacks if len(stack) == depth), nn.ModuleList())
+    if not 0 <= count <= len(layers):
+        raise InputError(f"--freeze_layers must be from 0 to {len(layers)}, the layers that have their own weights.")
+    in_a_layer = {weight for stack in stacks for weight in stack.parameters()}
+    for name, weight in encoder.named_parameters():
+        if weight not in in_a_layer and not any(word in name for word in ABOVE_THE_LAYERS):
+            weight.requires_grad_(False)
+    layers[:count].requires_grad_(False)

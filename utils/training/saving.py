@@ -1,0 +1,81 @@
+"""The part of our `Trainer` that saves and reloads checkpoints."""
+
+import copy
+import shutil
+import sys
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Any
+
+import torch
+from transformers import Trainer, TrainingArguments
+
+from ..models.checkpoints import check_finite, restore_weights
+from ..storage.run_files import checkpoints_in, remove_checkpoint
+from ..storage.weights import weight_files
+
+# What the stock Trainer is not left to do.
+TAKEN_OVER = {
+    "save_total_limit": None,  # It would delete any folder named checkpoint-*.
+    "push_to_hub": False,  # It would upload the whole directory, whose saved logits hold the data's text.
+    "hub_token": None,  # It would be saved in training_args.bin.
+    "bf16_full_eval": False,  # These two would leave the model on the CPU. --precision stands in for them.
+    "fp16_full_eval": False,
+    "dataloader_num_workers": 0,  # A worker that dies of SIGTERM would break the checkpoint being saved.
+    "dataloader_persistent_workers": False,
+    "dataloader_prefetch_factor": None,
+}
+
+
+class SavingTrainer(Trainer):
+    """Saves only finite weights, reloads all of them or fails, and removes only its own checkpoints."""
+
+    model: Any
+
+    def __init__(self, *, args: TrainingArguments, **kwargs: Any) -> None:
+        self._checkpoints_kept, args = args.save_total_limit, copy.copy(args)
+        vars(args).update(TAKEN_OVER)
+        super().__init__(args=args, **kwargs)
+
+    def save_final_model(self) -> None:
+        """Save the model to the output directory."""
+        self.save_model(_internal_call=True)
+
+    def log(self, logs: dict[str, float], start_time: float | None = None) -> None:
+        """Log to standard error. Standard output is for results."""
+        with redirect_stdout(sys.stderr):
+            super().log(logs, start_time)
+
+    def _save(self, output_dir: str | None = None, state_dict: Any = None) -> None:
+        if not self.args.should_save:
+            return
+        folder = Path(output_dir or str(self.args.output_dir))
+        check_finite(self.model, f"step {self.state.global_step}")
+        self.model.save_pretrained(folder, state_dict=state_dict, save_original_format=False)
+        if self.processing_class is not None:
+            self.processing_class.save_pretrained(folder)
+        torch.save(self.args, folder / "training_args.bin")
+        for weights in weight_files(folder):  # safetensors would keep them from other users, whatever the umask.
+            shutil.copymode(folder / "training_args.bin", weights)
+
+    def _save_checkpoint(self, *arguments: Any, **options: Any) -> None:
+        super()._save_checkpoint(*arguments, **options)
+        self._remove_old_checkpoints(keep_newest=True)
+
+    def _load_from_checkpoint(self, resume_from_checkpoint: str, model: Any = None) -> None:
+        restore_weights(self.model, Path(resume_from_checkpoint))
+
+    def _load_best_model(self) -> None:
+        self.accelerator.wait_for_everyone()
+        restore_weights(self.model, Path(str(self.state.best_model_checkpoint)))
+        self._remove_old_checkpoints(keep_newest=self._checkpoints_kept != 1)
+
+    def _remove_old_checkpoints(self, keep_newest: bool) -> None:
+        """Keep the best, and then the newest, up to --save_total_limit."""
+        if not self.args.should_save or (self._checkpoints_kept or 0) < 1:
+            return
+        best = Path(self.state.best_model_checkpoint or "").name
+        newest_first = checkpoints_in(Path(str(self.args.output_dir)))[::-1]
+        folders = sorted(newest_first, key=lambda path: path.name != best)
+        for folder in folders[max(self._checkpoints_kept or 0, keep_newest + bool(best)) :]:
+            remove_checkpoint(folder)
