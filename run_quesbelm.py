@@ -1,6 +1,7 @@
 """QuesBELM's last stage: stack the readers' saved logits and set the thresholds. No model, data files or torch.
 
     python run_quesbelm.py --readers runs/readers/* --output_dir runs/stack
+    python run_quesbelm.py --readers runs/readers/* --method learned --output_dir runs/learned
 
 Or only score a file of predictions, as the official Natural Questions script would:
 
@@ -8,78 +9,58 @@ Or only score a file of predictions, as the official Natural Questions script wo
 """
 
 import json
-from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass, field
+from collections.abc import Sequence
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from utils.command_line import Parser, build
-from utils.data.formats import ENCODING_HELP
+from utils.data.examples import digest
 from utils.data.sources import resolve_sources
-from utils.errors import InputError, check_range, leaves_work_to_first_process, logger, run_script
+from utils.errors import InputError, leaves_work_to_first_process, logger, run_script
+from utils.pages.cross_validation import Fit, cross_validate
+from utils.pages.first_paragraph import ALWAYS, answer_with_first_paragraph
 from utils.pages.formats import read_gold, read_predictions
+from utils.pages.learned import LearnedStack, Stack, fit_learned, stack_of
 from utils.pages.metrics import official_scores
 from utils.pages.outputs import write_page_split
 from utils.pages.saved_runs import Stacked, read_stacked
 from utils.pages.scoring import UNFITTED_THRESHOLD, AnswerArguments, answer_pages, choose_thresholds, score_pages
-from utils.pages.stacking import ONE_READER, Weights, choose_weights, gold_likelihoods
+from utils.pages.stack_arguments import StackArguments
+from utils.pages.stacking import StackedPage, Weights, choose_weights, gold_likelihoods
 from utils.reporting.findings import Row, row_names
-from utils.reporting.page_findings import STACK, stack_findings
+from utils.reporting.page_findings import AVERAGE, FIRST_PARAGRAPH, STACK, stack_findings
 from utils.reporting.summary import ScoreArguments, open_summary
-from utils.storage.saved_runs import SPLITS, check_directories, flags_of_members, open_compared, open_saved_runs
+from utils.storage.saved_runs import SPLITS, flags_of_members, open_compared, open_saved_runs
 
 
-@dataclass(frozen=True)
-class StackArguments:
-    """The flags that say which readers are stacked, and with what weights."""
-
-    readers: list[str] = field(default_factory=list, metadata={"help": "Output directories with logits for pages."})
-    weights: list[float] = field(
-        default_factory=list, metadata={"help": "One for each reader. If not given, they are fitted on validation."}
-    )
-    word_weights: list[float] = field(
-        default_factory=list, metadata={"help": "Other weights for placing the short answer. If not given, --weights."}
-    )
-    output_dir: str = field(default="", metadata={"help": "Where answers, scores, ensemble.json and report.html go."})
-    max_answer_length: int = field(default=30, metadata={"help": "Longest short answer, in words."})
-    n_best_size: int = field(default=20, metadata={"help": "Candidates listed in nbest_predictions.json."})
-    overwrite_output_dir: bool = field(default=False, metadata={"help": "Replace an earlier run in --output_dir."})
-    baseline: str | None = field(
-        default=None, metadata={"help": "One more run, which gains are measured from. If not given, the best reader."}
-    )
-    encoding: str | None = field(default=None, metadata={"help": ENCODING_HELP})
-
-    def __post_init__(self) -> None:
-        check_directories("--readers", self.readers, self.output_dir, [self.baseline])
-        for flag, weights in {"--weights": self.weights, "--word_weights": self.word_weights}.items():
-            if weights and len(weights) != len(self.readers):
-                raise InputError(f"There are {len(self.readers)} readers and {len(weights)} {flag}.")
-            if weights and not (min(weights) >= 0 and 0 < sum(weights) < np.inf):
-                raise InputError(f"{flag} must be numbers of at least 0, and not all 0.")
-        check_range(self, "max_answer_length", "n_best_size", least=1)
-
-
-def fit_stack(stacked: Stacked, arguments: StackArguments, masks: Iterable[np.ndarray]) -> list[Weights]:
-    """Weights for the readers in each mask: the user's, or those that make the validation answers most likely."""
-    given = [1.0] if len(arguments.readers) == 1 else arguments.weights
-    validation = [] if given else [page for pages in stacked["eval"].values() for page in pages]
-    of_types, of_words = gold_likelihoods(validation)
-    if not given and not len(of_types):
+def fit_stack(pages: Sequence[StackedPage], arguments: StackArguments, taking_part: np.ndarray, method: str) -> Stack:
+    """A stack of the readers in the mask, with the numbers that make these pages' answers most likely."""
+    is_alone = taking_part.sum() == 1
+    given = taking_part.tolist() if is_alone else arguments.weights
+    if not pages and (not given or method == "learned"):
         raise InputError(
             "The readers have no logits for validation pages, so weights cannot be fitted. "
-            "Save them with --validation_file and --do_eval, or give --weights."
+            "Save them with --validation_file and --do_eval, or give --weights or --numbers."
         )
-    return [
-        Weights(choose_weights(given, of_types, mask), choose_weights(arguments.word_weights or given, of_words, mask))
-        for mask in masks
-    ]
+    of_types, of_words = gold_likelihoods([] if given else pages)
+    for_words = given if is_alone else arguments.word_weights or given
+    weights = Weights(choose_weights(given, of_types, taking_part), choose_weights(for_words, of_words, taking_part))
+    return fit_learned(pages, weights, taking_part, arguments.max_answer_length) if method == "learned" else weights
 
 
-def evaluate(stacked: Stacked, weights: Weights, settings: AnswerArguments, max_words: int, count: int = 1) -> Row:
-    """Answer every page with these weights, fit the thresholds, and score the answers."""
-    # 4. Combine. The weighted average is rank_answers, in utils/pages/stacking.py.
+def evaluate(
+    stacked: Stacked,
+    weights: Stack,
+    settings: AnswerArguments,
+    max_words: int,
+    count: int = 1,
+    refit: Fit | None = None,
+) -> Row:
+    """Answer every page with this stack, fit the thresholds, and score. With `refit`, validation is cross-validated."""
+    # 4. Combine: rank_answers in utils/pages/stacking.py averages, and utils/pages/learned.py is the meta-learner.
     answered = {
         split: [answer_pages(name, pages, weights, settings, max_words, count) for name, pages in datasets.items()]
         for split, datasets in stacked.items()
@@ -87,8 +68,24 @@ def evaluate(stacked: Stacked, weights: Weights, settings: AnswerArguments, max_
 
     # 5. Score, at the thresholds that are best on the validation pages.
     row = Row(answered, choose_thresholds(answered["eval"], settings))
-    for split in filter(answered.get, SPLITS):
-        row.results |= score_pages(answered[split], split, row.thresholds)
+    if refit:
+        answered["eval"] = cross_validate(stacked["eval"], refit, row.thresholds, settings, max_words, count)
+    return scored(row)
+
+
+def first_paragraph_row(stacked: Stacked, weights: Weights, max_words: int) -> Row:
+    """The trivial baseline."""
+    answered = {
+        split: [answer_with_first_paragraph(name, pages, weights, max_words) for name, pages in datasets.items()]
+        for split, datasets in stacked.items()
+    }
+    return scored(Row(answered, ALWAYS))
+
+
+def scored(row: Row) -> Row:
+    """The row with the figures of its answers."""
+    for split in filter(row.answered.get, SPLITS):
+        row.results |= score_pages(row.answered[split], split, row.thresholds)
     return row
 
 
@@ -96,45 +93,72 @@ def run_quesbelm(arguments: StackArguments, settings: AnswerArguments) -> str:
     """Write the stage's directory, and return its tables."""
     # 1. Open the finished runs.
     readers = open_saved_runs(arguments.readers, "pages")
-    baselines = open_compared([arguments.baseline] if arguments.baseline else [], "pages")
-    names = row_names(readers, baselines, bool(baselines), taken=[STACK])
+    others = open_compared([*filter(None, [arguments.baseline]), *arguments.compare], "pages")
+    names = row_names(readers, others, bool(arguments.baseline), taken=[STACK, AVERAGE, FIRST_PARAGRAPH])
+    reader_names, other_names, numbers = names[: len(readers)], names[len(readers) :], arguments.given_numbers()
 
     # 2. Align their logits: the same pages, and the candidates that every reader has read.
-    stacked, baseline_pages = read_stacked(readers, baselines)
-    if not stacked["eval"] and None in (settings.long_threshold, settings.short_threshold):
+    stacked, *others_pages = read_stacked(readers, others)
+    validation = [page for pages in stacked["eval"].values() for page in pages]
+    if not (validation or numbers) and None in (settings.long_threshold, settings.short_threshold):
         logger.warning(f"There are no validation pages to fit on, so a threshold not given is {UNFITTED_THRESHOLD}.")
+    if arguments.method == "learned" and any(page.page.is_whole for page in validation):
+        raise InputError("--method learned weighs candidates, and this model reads whole pages.")
 
-    # 3. Fit the weights of all readers, and of all but one.
-    alone = np.eye(len(readers))
-    all_but_one = [shares == 0 for shares in alone if len(readers) > 1]
-    weights, *weights_without = fit_stack(stacked, arguments, [np.ones(len(readers), dtype=bool), *all_but_one])
+    # 3. Fit the stack.
+    everyone, max_words = np.ones(len(readers), dtype=bool), arguments.max_answer_length
+    stack = stack_of(numbers) if numbers else fit_stack(validation, arguments, everyone, arguments.method)
+    weights = stack.weights if isinstance(stack, LearnedStack) else stack
+    is_crossed = arguments.method == "learned" and not numbers
 
-    with open_summary("run_quesbelm.py", asdict(arguments) | asdict(settings), readers, baselines) as summary:
+    def row_of(pages: Stacked, taking_part: np.ndarray, method: str = "average", count: int = 1) -> Row:
+        fit = partial(fit_stack, arguments=arguments, taking_part=taking_part, method=method)
+        # Only the meta-learner's scores are calibrated.
+        exact = method == "average" and is_crossed and settings.threshold_search == "calibrated"
+        rules = replace(settings, threshold_search="exact") if exact else settings
+        return evaluate(pages, fit(validation), rules, max_words, count, fit if is_crossed else None)
+
+    flags = asdict(arguments) | asdict(settings) | {"numbers": digest([numbers]) if numbers else None}
+    with open_summary("run_quesbelm.py", flags, readers, others) as summary:
         if summary.is_finished:
             return summary.tables()
 
         # 4 and 5, for each row of the tables. A reader alone is the stack with all the weight on it.
-        row_of = partial(evaluate, settings=settings, max_words=arguments.max_answer_length)
-        rows = {name: row_of(baseline_pages, ONE_READER) for name in names[len(readers) :]}
-        rows |= {name: row_of(stacked, Weights(shares, shares)) for name, shares in zip(names, alone, strict=False)}
-        stack = rows[STACK] = row_of(stacked, weights, count=arguments.n_best_size)
-        without_one = {
-            f"without {name}": row_of(stacked, rest) for name, rest in zip(names, weights_without, strict=False)
+        alone = np.eye(len(readers), dtype=bool)
+        rows = {FIRST_PARAGRAPH: first_paragraph_row(stacked, weights, max_words)}
+        rows |= {
+            name: row_of(pages, np.ones(1, dtype=bool)) for name, pages in zip(other_names, others_pages, strict=True)
         }
+        rows |= {name: row_of(stacked, mask) for name, mask in zip(reader_names, alone, strict=True)}
+        if is_crossed and len(readers) > 1:
+            rows[AVERAGE] = row_of(stacked, everyone)
+        if numbers:
+            given = {
+                name: numbers[name] for name in ("long_threshold", "short_threshold") if getattr(settings, name) is None
+            }
+            rows[STACK] = evaluate(stacked, stack, replace(settings, **given), max_words, arguments.n_best_size)
+        else:
+            rows[STACK] = row_of(stacked, everyone, arguments.method, arguments.n_best_size)
+        left_out = zip(reader_names, ~alone, strict=True) if len(readers) > 1 and not numbers else ()
+        without_one = {f"without {name}": row_of(stacked, rest, arguments.method) for name, rest in left_out}
 
         # 6. Report, and save what Reader needs to answer in the same way.
+        final = rows[STACK]
         for split in filter(stacked.get, SPLITS):
-            results = stack.results_of(split)
-            write_page_split(summary.directory.path, split, stack.answered[split], results, stack.thresholds)
-        findings = stack_findings(rows, without_one, names[: len(readers)], weights)
+            write_page_split(
+                summary.directory.path, split, final.answered[split], final.results_of(split), final.thresholds
+            )
+        findings = stack_findings(rows, without_one, reader_names, stack, other_names[: bool(arguments.baseline)])
         findings.definition = {
             **asdict(settings),
-            **{f"{kind}_threshold": threshold for kind, threshold in stack.thresholds.items()},
+            **{f"{kind}_threshold": threshold for kind, threshold in final.thresholds.items()},
             "method": "stack",
-            "max_answer_length": arguments.max_answer_length,
+            "max_answer_length": max_words,
             "weights": weights.types.tolist(),
             "word_weights": weights.words.tolist(),
         }
+        if isinstance(stack, LearnedStack):
+            findings.definition |= {"method": "learned", "learned": stack.numbers()}
         summary.finish(findings)
         return summary.tables()
 

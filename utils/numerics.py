@@ -1,5 +1,7 @@
 """Array types and the numerics that several packages share."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -16,3 +18,14 @@ def log_sum_exp(values: Floats, axis: int) -> Floats:
 def softmax(values: Floats, axis: int = -1) -> Floats:
     """Scores as probabilities that sum to 1 along an axis. Importing scipy's would slow every script's start."""
     return np.exp(values - log_sum_exp(values, axis))
+
+
+def sigmoid(values: Any) -> Any:
+    """1 / (1 + exp(-values)), without overflow."""
+    return np.exp(-np.logaddexp(0, -np.asarray(values, dtype=np.float64)))
+
+
+def log_odds(probabilities: Any, least: float = 1e-6) -> Any:
+    """The reverse of `sigmoid`, with probabilities kept `least` away from 0 and 1."""
+    kept = np.clip(np.asarray(probabilities, dtype=np.float64), least, 1 - least)
+    return np.log(kept / (1 - kept))

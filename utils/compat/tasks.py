@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from types import SimpleNamespace
@@ -13,6 +13,7 @@ from ..command_line import Flags
 from ..data.examples import QuestionSet
 from ..data.splits import read_splits
 from ..errors import InputError, some_of
+from ..models.page_model import page_input_of
 from ..models.windows import Windower, Windows, join_windows
 from ..reporting.tables import Table, markdown
 from ..storage.lineage import Lineage
@@ -207,6 +208,8 @@ def run_stage(stage: str, task: Task) -> None:
     args = task.arguments
     check_best_metric(args, task.metrics())
     checkpoint = load_starting_checkpoint(args, for_pages=task.kind == "pages")
+    if isinstance(task, PageTask):
+        task.selection = replace(task.selection, page_input=page_input_of(checkpoint.model))
     task.prepare(Windower(checkpoint.tokenizer, args.windows))
     if args.run.dry_run:
         print(describe_needs(task, checkpoint.model.num_parameters()))

@@ -14,13 +14,22 @@ from transformers.utils import cached_file
 
 from ..errors import InputError, first_line, logger, some_of
 from ..numerics import Floats
+from ..pages.candidates import PageInput
 from ..storage.run_directory import STARTED
 from ..storage.weights import weights_fingerprint
 from .batching import MODEL_INPUTS, Batch, Collator
 from .families import TOKEN_TYPES, accepts_token_types, check_length, choose_inputs, freeze_lowest
 from .inference import LogitsFunction
 from .int8 import PROBE, quantize
-from .page_model import HEAD, add_markup_tokens, add_type_head, saved_head
+from .page_model import (
+    HEAD,
+    RELEVANCE,
+    add_markup_tokens,
+    add_relevance_head,
+    add_type_head,
+    saved_head,
+    take_relevance_head,
+)
 
 
 @dataclass(frozen=True)
@@ -79,9 +88,16 @@ class Checkpoint:
 
 
 def load_checkpoint(
-    arguments: ModelArguments, max_seq_length: int, trains: bool, for_pages: bool | None = False
+    arguments: ModelArguments,
+    max_seq_length: int,
+    trains: bool,
+    for_pages: bool | None = False,
+    page_input: PageInput = "bare",
 ) -> Checkpoint:
-    """Load and check a model. With `for_pages` it has an answer-type head; with None, if it was saved with one."""
+    """Load and check a model. With `for_pages` it has an answer-type head; with None, if it was saved with one.
+
+    A model that gains that head here reads pages as `page_input` says.
+    """
     name = arguments.model_name_or_path
     if (Path(name) / STARTED).exists():
         raise InputError(f"The run in {name} has not finished. Let it end, or start its command again.")
@@ -94,6 +110,7 @@ def load_checkpoint(
         tokenizer = AutoTokenizer.from_pretrained(name, **options)
     _check_tokenizer(name, tokenizer)
     check_length(config, max_seq_length)
+    is_ranker = config.num_labels == 1 and "SequenceClassification" in str(config.architectures)
     config.num_labels = 2  # Start and end. A classifier, such as a cross-encoder, brings its own count.
     if config.model_type == "big_bird":  # Its sparse pattern would depend on the batch's padding.
         config.attention_type = "original_full"
@@ -110,15 +127,25 @@ def load_checkpoint(
     check_finite(model, name)
     choose_inputs(model, tokenizer, folder)
     head = {} if for_pages is False else saved_head(folder)
-    if for_pages or head:
-        if not head and not trains:
+    if for_pages and not head:
+        _start_on_pages(model, page_input, is_reader=not report["missing_keys"])
+        with _loading(name):
+            is_ranker = (
+                is_ranker and page_input == "candidates" and take_relevance_head(model, tokenizer, name, **options)
+            )
+        if not (trains or is_ranker or hasattr(model.config, "answer_evidence")):
             raise InputError(
-                f"{name} has no trained answer-type head, so it cannot read Natural Questions pages. "
+                f"{name} has no trained answer-type head, and is neither a reader nor a cross-encoder. "
                 "Train it on pages first, with --train_file and --do_train."
             )
+        if is_ranker and not trains:  # It only ranks, and its spans should not be random.
+            model.qa_outputs.load_state_dict({key: 0 * value for key, value in model.qa_outputs.state_dict().items()})
+    elif head and (relevance := saved_head(folder, RELEVANCE)):
+        add_relevance_head(model, relevance)
+    if for_pages or head:
         add_markup_tokens(model, tokenizer)
         add_type_head(model, head)
-    if report["missing_keys"] and not trains:
+    elif report["missing_keys"] and not trains:
         logger.warning(
             f"{name} is not trained for question answering, so its answers will be random. "
             f"It lacks {some_of(sorted(report['missing_keys']))}."
@@ -128,6 +155,16 @@ def load_checkpoint(
     return Checkpoint(
         model, tokenizer, weights_fingerprint(folder), tuple(sorted(report["missing_keys"])), folder=folder
     )
+
+
+def _start_on_pages(model: Any, page_input: PageInput, is_reader: bool) -> None:
+    """Note in the config how the model reads pages, in place of what an ancestor's config may have said."""
+    for key in ("page_input", "answer_evidence"):
+        vars(model.config).pop(key, None)
+    if page_input != "bare":
+        model.config.page_input = page_input
+        if is_reader:
+            model.config.answer_evidence = "no_answer"
 
 
 def check_finite(model: nn.Module, name: str) -> None:
@@ -144,9 +181,10 @@ def restore_weights(model: Any, folder: Path) -> None:
         saved, report = type(model).from_pretrained(folder, config=model.config, output_loading_info=True)
     if report["missing_keys"]:
         raise InputError(f"{folder} lacks the weights {some_of(sorted(report['missing_keys']))}.")
-    model.load_state_dict(
-        saved.state_dict() | {f"{HEAD}.{name}": weight for name, weight in saved_head(folder).items()}
-    )
+    heads = {
+        f"{head}.{name}": weight for head in (HEAD, RELEVANCE) for name, weight in saved_head(folder, head).items()
+    }
+    model.load_state_dict(saved.state_dict() | heads)
 
 
 @contextmanager

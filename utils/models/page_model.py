@@ -1,5 +1,11 @@
 """What a question-answering model gains to read pages: nine markup tokens and a head for the answer type.
 
+The type logits start from what the checkpoint already knows, its evidence that a window holds an answer:
+
+    "relevance"   a cross-encoder's score
+    "no_answer"   a reader's best span less its no-answer score
+
+That is added to the logits of short, long, yes and no, and the head learns a correction that starts at zero.
 The model keeps its stock class and parameter names, so `AutoModelForQuestionAnswering` still loads the checkpoint.
 """
 
@@ -10,41 +16,92 @@ import torch
 from safetensors import safe_open
 from tokenizers import AddedToken
 from torch import Tensor, nn
+from transformers import AutoModelForSequenceClassification
 
 from ..data.examples import AnswerType
-from ..pages.candidates import MARKUP
+from ..pages.candidates import PageInput
+from ..pages.layout import MARKUP
 from ..storage.weights import weight_files
 
 HEAD = "answer_type_head"
+RELEVANCE = "relevance_head"
+# Among Natural Questions' answers, roughly the shares of short, long only, yes and no. The last leaves none at 0.
+TYPE_SHARES = (0.7, 0.27, 0.02, 0.01, 1.0)
+ACTIVATIONS = {"tanh": nn.Tanh, "gelu": nn.GELU, "relu": nn.ReLU}
 
 
-def saved_head(folder: Path) -> dict[str, Tensor]:
-    """The head's weights in a checkpoint, which the stock loader drops. Empty if it has none."""
+def page_input_of(model: Any) -> PageInput:
+    """How a model with an answer-type head reads pages. Those of version 0.1 do not say."""
+    return getattr(model.config, "page_input", "bare")
+
+
+def saved_head(folder: Path, head: str = HEAD) -> dict[str, Tensor]:
+    """A head's weights in a checkpoint, which the stock loader drops. Empty if it has none."""
     weights: dict[str, Tensor] = {}
     for path in [path for path in weight_files(folder) if path.suffix == ".safetensors"]:
         with safe_open(path, "pt") as file:
-            names = [name for name in file.keys() if name.startswith(f"{HEAD}.")]  # noqa: SIM118
-            weights |= {name.removeprefix(f"{HEAD}."): file.get_tensor(name) for name in names}
+            names = [name for name in file.keys() if name.startswith(f"{head}.")]  # noqa: SIM118
+            weights |= {name.removeprefix(f"{head}."): file.get_tensor(name) for name in names}
     return weights
 
 
 def add_type_head(model: Any, weights: dict[str, Tensor]) -> None:
-    """Give the model a linear head on its first token, with these weights or else random ones."""
+    """Give the model a linear head on its first token. Without `weights` it is random only if there is no evidence."""
     head = nn.Linear(model.config.hidden_size, len(AnswerType))
     nn.init.normal_(head.weight, std=0.02)
     nn.init.zeros_(head.bias)
     if weights:
         head.load_state_dict(weights)
+    elif getattr(model.config, "answer_evidence", None):
+        head.load_state_dict({"weight": torch.zeros_like(head.weight), "bias": torch.tensor(TYPE_SHARES).log()})
     model.add_module(HEAD, head)
     # A hook runs inside the model's call, where DistributedDataParallel looks for the parameters in use.
-    model.register_forward_hook(_with_type_logits)
+    model.register_forward_hook(_with_type_logits, with_kwargs=True)
 
 
-def _with_type_logits(model: nn.Module, inputs: Any, output: Any) -> dict[str, Tensor]:
+def add_relevance_head(model: Any, weights: dict[str, Tensor]) -> None:
+    """Give the model a cross-encoder's two last layers."""
+    width, size = weights["0.weight"].shape
+    head = nn.Sequential(nn.Linear(size, width), ACTIVATIONS[model.config.relevance_activation](), nn.Linear(width, 1))
+    head.load_state_dict(weights)
+    model.add_module(RELEVANCE, head)
+
+
+@torch.no_grad()
+def take_relevance_head(model: Any, tokenizer: Any, name: str, **options: Any) -> bool:
+    """Copy the head of the cross-encoder `name`, if two layers on the first token give just its score."""
+    original = AutoModelForSequenceClassification.from_pretrained(name, dtype=torch.float32, **options).eval()
+    layers = [layer for layer in original.modules() if isinstance(layer, nn.Linear)][-2:]
+    output = original(**tokenizer("Who won?", "Mira won the race.", return_tensors="pt"), output_hidden_states=True)
+    first_token = output.hidden_states[-1][:, 0]
+    for activation, function in ACTIVATIONS.items():
+        head = nn.Sequential(layers[0], function(), layers[1])
+        fits = (layers[0].in_features, layers[0].out_features) == (first_token.shape[1], layers[1].in_features)
+        if fits and len(head.state_dict()) == 4 and torch.allclose(head(first_token), output.logits, 1e-4, 1e-7):
+            model.config.answer_evidence, model.config.relevance_activation = "relevance", activation
+            add_relevance_head(model, head.state_dict())
+            return True
+    return False
+
+
+def _with_type_logits(model: Any, _: Any, inputs: dict[str, Any], output: Any) -> dict[str, Tensor]:
     if output.hidden_states is None:  # It is reading plain questions.
         return output
-    type_logits = getattr(model, HEAD)(output.hidden_states[-1][:, 0].float())
+    first_token, kind = output.hidden_states[-1][:, 0].float(), getattr(model.config, "answer_evidence", None)
+    with torch.autocast(first_token.device.type, enabled=False):  # Half precision would tie candidates.
+        type_logits = getattr(model, HEAD)(first_token)
+        if kind:
+            evidence = getattr(model, RELEVANCE)(first_token) if kind == "relevance" else _span_margin(output, inputs)
+            type_logits = type_logits + nn.functional.pad(evidence.expand(-1, AnswerType.NONE), (0, 1))
     return {"start_logits": output.start_logits, "end_logits": output.end_logits, "type_logits": type_logits}
+
+
+def _span_margin(output: Any, inputs: dict[str, Any]) -> Tensor:
+    """(windows, 1): the best span's score less the first token's, halved since a score is the sum of two logits."""
+    starts, ends, padding = output.start_logits.float(), output.end_logits.float(), inputs["attention_mask"] == 0
+    best_start_so_far = starts[:, 1:].cummax(dim=1).values
+    best = (best_start_so_far + ends[:, 1:]).masked_fill(padding[:, 1:], -torch.inf).amax(dim=1, keepdim=True)
+    return (best - starts[:, :1] - ends[:, :1]) / 2
 
 
 @torch.no_grad()

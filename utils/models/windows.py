@@ -1,5 +1,6 @@
 """Cut examples into overlapping windows of `[CLS] question [SEP] context [SEP]`, label them, and cache them."""
 
+import copy
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field
@@ -66,7 +67,7 @@ class Windower:
     """
 
     def __init__(self, tokenizer: Any, settings: WindowArguments) -> None:
-        self.settings = settings
+        self.settings, self._empty_window_rate = settings, 1.0
         self._definition, self._unknown = definition_for_plain_text(tokenizer), tokenizer.unk_token_id
         backend = self._backend()
         probe = backend.encode("a", "b")
@@ -92,6 +93,12 @@ class Windower:
         code = [file_hash(Path(__file__).with_name(name)) for name in ("windows.py", "tokenizing.py")]
         self.fingerprint = digest([CACHE_VERSION, code, backend.to_str(), self._template, asdict(settings)])
 
+    def thinned(self, rate: float) -> "Windower":
+        """A copy for training on whole pages, which keeps only this share of the windows without the answer."""
+        thinner = copy.copy(self)
+        thinner._empty_window_rate, thinner.fingerprint = rate, digest([self.fingerprint, rate])
+        return thinner
+
     def _backend(self) -> Tokenizer:
         backend = Tokenizer.from_str(self._definition)
         backend.no_truncation()
@@ -100,7 +107,7 @@ class Windower:
         return backend
 
     def cut(self, examples: Sequence[Example], numbers: Sequence[int]) -> dict[str, list[Any]]:
-        """The columns of FEATURES for these examples, in order. Every example gets at least one window."""
+        """The columns of FEATURES for these examples, in order. Unless `thinned`, each gets at least one window."""
         backend = self._backend()
         contexts = tokenize(backend, [example.context for example in examples])
         questions = backend.encode_batch([example.question.strip() for example in examples], add_special_tokens=False)
@@ -122,19 +129,29 @@ class Windower:
             for start, end in example.spans[:1]
             for token in _token_range(offsets, (start, end)) or ()
         )
-        for first in range(0, max(len(context) - overlap, 1), size - overlap):
-            input_ids, type_ids, context_start = self._join(kept, context[first : first + size])
+        cuts = [0, *np.searchsorted(offsets[:, 0], example.pieces).tolist(), len(context)]
+        ranges = (
+            (first, min(first + size, last))
+            for piece, last in itertools.pairwise(cuts)
+            for first in range(piece, max(last - overlap, piece + 1), size - overlap)
+        )
+        for first, stop in ranges:
+            input_ids, type_ids, context_start = self._join(kept, context[first:stop])
             null = len(input_ids) - 1 if self._null_at_end else 0
             shift = context_start - first
-            inside = [(i + shift, j + shift) for i, j in answers if first <= i and j < first + size] or [(null, null)]
+            inside = [(i + shift, j + shift) for i, j in answers if first <= i and j < stop] or [(null, null)]
             start, end = inside[0]
             kind = AnswerType.LONG if example.answer_type == AnswerType.SHORT and start == null else example.answer_type
+            if example.whole_page and start == null:
+                kind = AnswerType.NONE
+                if int(digest([example.id, first]), 16) >= self._empty_window_rate * 16**32:
+                    continue
             yield {
                 "input_ids": input_ids,
                 "token_type_ids": type_ids,
                 "length": len(input_ids),
                 "context_start": context_start,
-                "offsets": offsets[first : first + size].ravel(),
+                "offsets": offsets[first:stop].ravel(),
                 "null_position": null,
                 "start_position": start,
                 "end_position": end,

@@ -1,44 +1,65 @@
 """A page's candidates as examples like any other."""
 
-import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from pathlib import Path
+from typing import Any, Literal
 
 import numpy as np
 
 from ..data.examples import AnswerType, Example, QuestionSet, digest
+from ..files import file_hash
 from ..numerics import Ints
 from .cache import PageSet
-from .examples import Answer, Page, training_answer
+from .examples import Answer, Page, Place, training_answer
+from .layout import MARKUP, as_layout, bare_words, in_place
+from .outline import Headings
 
-# The tags that open candidates, each with the word that its embedding starts from.
-MARKUP = {
-    "<P>": "paragraph",
-    "<Table>": "table",
-    "<Tr>": "row",
-    "<Ul>": "list",
-    "<Ol>": "sequence",
-    "<Dl>": "glossary",
-    "<Li>": "item",
-    "<Dd>": "definition",
-    "<Dt>": "term",
-}
-TAG = re.compile(r"<(/?[A-Za-z][A-Za-z0-9]*)(_.*)?>", re.DOTALL)
+PageInput = Literal["candidates", "whole", "bare"]
+"""What a model reads: each candidate in its place, the whole page, or as in version 0.1 only a candidate's words."""
+WHOLE_PAGE = -1  # In place of a candidate's index.
 
 
 def candidate_words(tokens: Sequence[str], start: int, end: int) -> tuple[list[str], list[int]]:
-    """What a model reads of a candidate, and each word's token in the page. Tags other than MARKUP are dropped."""
-    words, numbers = [], []
-    for number, word in enumerate(tokens[start:end], start):
-        if word.startswith("<") and (tag := TAG.fullmatch(word)):
-            word = f"<{tag[1].capitalize()}>"
-            if word not in MARKUP:
-                continue
-        words.append(word)
-        numbers.append(number)
+    """A range's own words, and each one's token in the page. Tags other than MARKUP are dropped."""
+    words, numbers, _ = as_layout([bare_words(tokens, start, end)])
     return words, numbers
+
+
+class OpenPage:
+    """A page that is split into tokens, from which examples are made."""
+
+    def __init__(self, page: Page, page_input: PageInput) -> None:
+        self.page, self.page_input, self.tokens = page, page_input, page.text.split(" ")
+        self.headings = Headings(self.tokens)
+
+    def place(self, candidate: int) -> Place:
+        """The range of a candidate, or of the WHOLE_PAGE."""
+        return Place(0, len(self.tokens)) if candidate == WHOLE_PAGE else self.page.place(candidate)
+
+    def example(self, candidate: int, gold: Answer) -> tuple[Example, list[int]]:
+        """A candidate or the WHOLE_PAGE as an example, and the token in the page of each of its words."""
+        start, end = self.place(candidate)[:2]
+        if self.page_input == "candidates":
+            words, numbers, pieces = in_place(self.tokens, self.headings, start, end)
+            starts = tuple(word_offsets(words)[list(pieces), 0].tolist())
+            return replace(candidate_example(self.page, candidate, words, numbers, gold), pieces=starts), numbers
+        words, numbers = candidate_words(self.tokens, start, end)
+        if candidate == WHOLE_PAGE:
+            return _page_example(self.page, words, numbers, gold), numbers
+        return candidate_example(self.page, candidate, words, numbers, gold), numbers
+
+
+def _page_example(page: Page, words: list[str], numbers: list[int], gold: Answer) -> Example:
+    """The whole page as an example. Its span is the short answer's, or else that of the long answer."""
+    example = Example(f"{page.id}:whole", page.question, " ".join(words), answer_type=gold.answer_type, whole_page=True)
+    inside = [i for i, number in enumerate(numbers) if gold.long.start_token <= number < gold.long.end_token]
+    if not (found := gold_words(words, numbers, gold) or inside):
+        return example
+    offsets = word_offsets(words)
+    start, end = int(offsets[found[0], 0]), int(offsets[found[-1], 1])
+    return replace(example, answers=(example.context[start:end],), spans=((start, end),))
 
 
 def word_offsets(words: Sequence[str]) -> Ints:
@@ -72,9 +93,9 @@ def candidate_example(page: Page, candidate: int, words: list[str], numbers: lis
 class DrawnCandidates(Sequence[Example]):
     """Training examples for (page, candidate) pairs, made only when asked for. Ask in order of pages."""
 
-    def __init__(self, pages: PageSet, pairs: Ints) -> None:
-        self.pages, self.pairs = pages, pairs
-        self._open: tuple[int, Page, list[str]] | None = None
+    def __init__(self, pages: PageSet, pairs: Ints, page_input: PageInput = "bare") -> None:
+        self.pages, self.pairs, self.page_input = pages, pairs, page_input
+        self._open: tuple[int, OpenPage] | None = None
 
     def __len__(self) -> int:
         return len(self.pairs)
@@ -82,11 +103,9 @@ class DrawnCandidates(Sequence[Example]):
     def __getitem__(self, index: Any) -> Any:
         number, candidate = self.pairs[index].tolist()
         if self._open is None or self._open[0] != number:
-            page = self.pages[number]
-            self._open = number, page, page.text.split(" ")
-        _, page, tokens = self._open
-        words, numbers = candidate_words(tokens, *page.place(candidate)[:2])
-        return candidate_example(page, candidate, words, numbers, training_answer(page.annotations))
+            self._open = number, OpenPage(self.pages[number], self.page_input)
+        opened = self._open[1]
+        return opened.example(candidate, training_answer(opened.page.annotations))[0]
 
 
 @dataclass(frozen=True)
@@ -98,4 +117,5 @@ class DrawnSet(QuestionSet):
     @cached_property
     def fingerprint(self) -> str:
         """A hash of the draw, so that cached windows are found without reading a page."""
-        return digest([self.examples.pages.fingerprint, self.examples.pairs.tolist()])
+        code = [file_hash(Path(__file__).with_name(name)) for name in ("candidates.py", "layout.py", "outline.py")]
+        return digest([self.examples.pages.fingerprint, self.examples.pairs.tolist(), self.examples.page_input, code])

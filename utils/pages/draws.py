@@ -5,10 +5,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ..data.examples import Example
 from ..numerics import Floats, Ints
 from .cache import PageSet
 from .candidate_scores import CandidateScores
+from .candidates import PageInput
 from .examples import Page, training_answer
+from .logits import ReadPage, prepare_page
+from .outline import first_paragraph
 
 # Keeps a draw possible on a page whose candidates the ranker all gave 0.
 LEAST_WEIGHT = 1e-12
@@ -23,6 +27,13 @@ class Selection:
     scores: CandidateScores | None = None
     top_k: int | None = None
     least_score: float = 0.0
+    keeps_first_paragraph: bool = False
+    page_input: PageInput = "bare"
+
+    def prepare(self, page: Page, scores: Floats | None = None) -> tuple[ReadPage, list[Example]]:
+        """The page's selected candidates, as they are stored and read. `scores` stand in for the stored ones."""
+        scores = self.scores.of(page) if self.scores else scores
+        return prepare_page(page, self.by(page, scores), self.page_input, scores)
 
     def of(self, page: Page) -> list[int]:
         """The indices of the page's candidates that are considered."""
@@ -34,7 +45,10 @@ class Selection:
         if scores is None:
             return allowed.tolist()
         allowed = allowed[scores[allowed] >= self.least_score]  # NaN, for a candidate cut earlier, fails too.
-        return sorted(allowed[np.argsort(-scores[allowed], kind="stable")[: self.top_k]].tolist())
+        kept = set(allowed[np.argsort(-scores[allowed], kind="stable")[: self.top_k]].tolist())
+        if self.keeps_first_paragraph and (first := first_paragraph(page, page.text.split(" "))) >= 0:
+            kept.add(first)
+        return sorted(kept)
 
 
 class TrainingDraw:

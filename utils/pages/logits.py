@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import numpy as np
@@ -11,17 +11,24 @@ import pyarrow as pa
 from ..data.examples import Example
 from ..errors import InputError
 from ..files import ParquetFormat
-from ..numerics import Ints
+from ..numerics import Floats, Ints
 from ..storage.logits import DatasetLogits, QuestionLogits
 from .cache import ANNOTATIONS, PLACE
-from .candidates import candidate_example, candidate_words
+from .candidates import WHOLE_PAGE, OpenPage, PageInput
 from .examples import Annotations, Answer, Page, Place, pack_annotations, unpack_annotations
+from .layout import ADDED
+from .outline import Outline, outline_of
 
 PAGES_FILE = "pages.parquet"
-CANDIDATE = pa.struct({"index": pa.int32(), "place": PLACE, "word_places": pa.list_(pa.int32())})
+CANDIDATE = pa.struct(
+    {"index": pa.int32(), "place": PLACE, "word_places": pa.list_(pa.int32()), "cut_score": pa.float32()}
+)
+OUTLINE = pa.struct(
+    {"title": pa.string(), "lead_end": pa.int32(), "top_level": pa.list_(pa.int32()), "first_paragraph": pa.int32()}
+)
 FORMAT = ParquetFormat(
     "saved pages",
-    version=1,
+    version=2,
     schema=pa.schema(
         {
             "id": pa.string(),
@@ -30,6 +37,7 @@ FORMAT = ParquetFormat(
             "candidate_count": pa.int32(),
             "annotations": ANNOTATIONS,
             "candidates": pa.list_(CANDIDATE),
+            "outline": OUTLINE,
         }
     ),
 )
@@ -43,6 +51,7 @@ class ReadCandidate:
     place: Place
     context: str
     word_places: Ints  # (words of the context, 3): the token in the page, its start byte and its end byte
+    cut_score: float | None = None  # The 1 - P(none) by which an earlier stage let it through.
 
     def place_of(self, first_word: int, last_word: int) -> Place:
         """The range in the page of these words of the context, both included."""
@@ -60,19 +69,31 @@ class ReadPage:
     candidate_count: int
     annotations: Annotations
     candidates: Sequence[ReadCandidate]
+    outline: Outline | None = None  # Format 1 has none.
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether the page was read as one text, and not candidate by candidate."""
+        return any(candidate.index == WHOLE_PAGE for candidate in self.candidates)
 
 
-def prepare_page(page: Page, chosen: Iterable[int]) -> tuple[ReadPage, list[Example]]:
-    """The chosen candidates, as they are stored and as a model reads them."""
-    tokens = page.text.split(" ")
-    candidates, examples = [], []
-    for index in chosen:
-        words, numbers = candidate_words(tokens, *page.place(index)[:2])
-        examples.append(candidate_example(page, index, words, numbers, Answer()))
+def prepare_page(
+    page: Page, chosen: Iterable[int], page_input: PageInput = "bare", cut_scores: Floats | None = None
+) -> tuple[ReadPage, list[Example]]:
+    """The chosen candidates, or else the whole page, as they are stored and as a model reads them."""
+    opened, candidates, examples = OpenPage(page, page_input), [], []
+    for index in [WHOLE_PAGE] if page_input == "whole" else chosen:
+        example, numbers = opened.example(index, Answer())
         word_bytes = page.token_bytes[numbers] if len(page.token_bytes) else np.full((len(numbers), 2), -1)
         word_places = np.column_stack([numbers, word_bytes]).astype(np.int32)
-        candidates.append(ReadCandidate(index, page.place(index), examples[-1].context, word_places))
-    read = ReadPage(page.id, page.question, page.fingerprint, len(page.candidates), page.annotations, candidates)
+        word_places[word_places[:, 0] == ADDED] = ADDED
+        score = None if cut_scores is None or np.isnan(cut_scores[index]) else float(cut_scores[index])
+        candidates.append(ReadCandidate(index, opened.place(index), example.context, word_places, score))
+        examples.append(example)
+    outline = outline_of(page, opened.tokens, opened.headings)
+    read = ReadPage(
+        page.id, page.question, page.fingerprint, len(page.candidates), page.annotations, candidates, outline
+    )
     return read, examples
 
 
@@ -102,9 +123,11 @@ def write_pages(folder: Path, saved: PageLogits) -> None:
         | {
             "annotations": pack_annotations(page.annotations),
             "candidates": [
-                {"index": candidate.index, "place": candidate.place, "word_places": candidate.word_places.ravel()}
+                {name: getattr(candidate, name) for name in CANDIDATE.names}
+                | {"word_places": candidate.word_places.ravel()}
                 for candidate in page.candidates
             ],
+            "outline": page.outline and asdict(page.outline) | {"top_level": page.outline.top_level.ravel()},
         }
         for page in saved.pages
     )
@@ -126,8 +149,12 @@ def read_page_logits(folder: Path, saved: DatasetLogits) -> PageLogits:
                     Place(*candidate["place"]),
                     next(contexts),
                     np.array(candidate["word_places"], np.int32).reshape(-1, 3),
+                    candidate.get("cut_score"),
                 )
                 for candidate in row["candidates"]
             ]
+            if outline := row.get("outline"):
+                top_level = np.array(outline["top_level"], np.int32).reshape(-1, 5)
+                row["outline"] = Outline(**outline | {"top_level": top_level})
             pages.append(ReadPage(**row))
     return PageLogits(pages, saved)

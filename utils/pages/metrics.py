@@ -11,7 +11,7 @@ from .examples import Annotations, Answer, Place, gold_has_long, gold_has_short
 PRECISION_TARGETS = (0.5, 0.75, 0.9)
 GOLDEN_TOLERANCE = 1e-4
 
-ThresholdSearch = Literal["exact", "golden"]
+ThresholdSearch = Literal["exact", "golden", "calibrated"]
 
 
 class Outcome(NamedTuple):
@@ -106,7 +106,13 @@ def official_scores(answers: Mapping[str, Answer], gold: Mapping[str, Annotation
 
 
 def fit_threshold(outcomes: Sequence[Outcome], search: ThresholdSearch) -> float:
-    """The threshold with the best F1, by trying every score or by the paper's search."""
+    """The threshold with the best F1, by trying every score or by the paper's search.
+
+    If scores are the chances of being right, an answer raises F1 just if its chance is above half of the best F1.
+    That "calibrated" threshold varies far less on few pages.
+    """
+    if search == "calibrated":
+        return _best(curve(outcomes), lambda point: point.f1).f1 / 2
     if search == "exact":
         return _best(curve(outcomes), lambda point: point.f1).threshold
     return golden_section(lambda threshold: at_threshold(outcomes, threshold).f1)

@@ -5,9 +5,10 @@ from dataclasses import dataclass, field
 
 from ..errors import check_range
 from .examples import Annotations, Answer, gold_has_long
+from .learned import LearnedStack, Stack
 from .logits import ReadCandidate, ReadPage
 from .metrics import JUDGES, Outcome, ThresholdSearch, at_threshold, fit_threshold, official_scores
-from .stacking import ShortScore, StackedPage, Weights, rank_answers
+from .stacking import ShortScore, StackedPage, rank_answers
 
 UNFITTED_THRESHOLD = 0.5
 
@@ -21,7 +22,8 @@ class AnswerArguments:
     """The flags that say when a page is answered."""
 
     threshold_search: ThresholdSearch = field(
-        default="exact", metadata={"help": "For pages: how thresholds are fitted. golden is the paper's search."}
+        default="exact",
+        metadata={"help": "For pages: how thresholds are fitted. golden is the paper's; calibrated is for learned."},
     )
     short_score: ShortScore = field(
         default="max", metadata={"help": "For pages: the max (the paper's) or the sum of P(short), P(yes) and P(no)."}
@@ -42,6 +44,16 @@ class AnsweredPages:
     name: str
     pages: Sequence[ReadPage]
     ranked: Sequence[list[tuple[ReadCandidate, Answer, str]]]
+    leads: Sequence[Thresholds] = ()  # Cross-validated: how far the whole fit's thresholds lie above each page's own.
+
+    def against_thresholds(self) -> list[Answer]:
+        """The `answers`, with their scores moved by any `leads`, so that one pair of thresholds applies to all."""
+        if not self.leads:
+            return self.answers
+        return [
+            answer._replace(long_score=answer.long_score + lead["long"], short_score=answer.short_score + lead["short"])
+            for answer, lead in zip(self.answers, self.leads, strict=True)
+        ]
 
     @property
     def labelled(self) -> bool:
@@ -55,10 +67,13 @@ class AnsweredPages:
 
 
 def answer_pages(
-    name: str, stacked: Sequence[StackedPage], weights: Weights, settings: AnswerArguments, max_words: int, count: int
+    name: str, stacked: Sequence[StackedPage], weights: Stack, settings: AnswerArguments, max_words: int, count: int
 ) -> AnsweredPages:
     """The `count` best answers to each page of a dataset."""
-    ranked = [rank_answers(page, weights, settings.short_score, max_words, count) for page in stacked]
+    if isinstance(weights, LearnedStack):
+        ranked = [weights.rank(page, max_words, count) for page in stacked]
+    else:
+        ranked = [rank_answers(page, weights, settings.short_score, max_words, count) for page in stacked]
     return AnsweredPages(name, [page.page for page in stacked], ranked)
 
 
@@ -70,7 +85,12 @@ def _pairs(datasets: Sequence[AnsweredPages]) -> list[tuple[Answer, ReadPage]]:
 
 def outcomes(datasets: Sequence[AnsweredPages], kind: str) -> list[Outcome]:
     """How each labelled page went, for the `kind` "long" or "short"."""
-    return [JUDGES[kind](answer, page.annotations) for answer, page in _pairs(datasets)]
+    return [
+        JUDGES[kind](answer, page.annotations)
+        for dataset in datasets
+        if dataset.labelled
+        for answer, page in zip(dataset.against_thresholds(), dataset.pages, strict=True)
+    ]
 
 
 def choose_thresholds(validation: Sequence[AnsweredPages], settings: AnswerArguments) -> Thresholds:
@@ -109,7 +129,8 @@ def _figures(datasets: Sequence[AnsweredPages], thresholds: Thresholds, scorer: 
         figures[f"{kind}_best_f1"] = 100 * official[f"{kind}-best-threshold-f1"]
     figures["f1"] = (figures["long_f1"] + figures["short_f1"]) / 2
     kept = [
-        any(
+        page.is_whole
+        or any(
             annotation.long.matches(candidate.place) for annotation in page.annotations for candidate in page.candidates
         )
         for _, page in pairs

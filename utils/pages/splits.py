@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import Literal
 
 from ..data.splits import FILE_FLAGS, DataArguments, arrange_splits
 from ..errors import InputError, check_range
@@ -30,6 +31,16 @@ class PageArguments:
         default=None, metadata={"help": "The cut also drops candidates whose 1 - P(none) is below this."}
     )
     top_level_only: bool = field(default=False, metadata={"help": "Skip candidates that lie inside others."})
+    keep_first_paragraph: bool = field(
+        default=False, metadata={"help": "The cut also keeps the page's first paragraph."}
+    )
+    page_input: Literal["candidates", "whole"] | None = field(
+        default=None,
+        metadata={
+            "help": "Read each candidate under its headings, or the whole page as the paper's baseline does. "
+            "If not given: as the checkpoint was trained, or else candidates."
+        },
+    )
 
     def __post_init__(self) -> None:
         if bool(self.candidates_from) != (self.top_k is not None or self.min_candidate_score is not None):
@@ -38,7 +49,14 @@ class PageArguments:
         check_range(self, "min_candidate_score", least=0, most=1)
 
 
-PAGE_ONLY_FLAGS = ("hard_negatives_from", "candidates_from", "top_level_only", "long_threshold", "short_threshold")
+PAGE_ONLY_FLAGS = (
+    "hard_negatives_from",
+    "candidates_from",
+    "top_level_only",
+    "long_threshold",
+    "short_threshold",
+    "page_input",
+)
 
 
 def data_holds_pages(

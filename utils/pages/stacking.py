@@ -3,6 +3,7 @@
 One reader is a stack of one, so every stage answers pages through here.
 """
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
@@ -13,9 +14,10 @@ from ..data.examples import AnswerType
 from ..numerics import Floats, softmax
 from ..postprocess.decoding import best_spans
 from ..storage.logits import QuestionLogits
-from .candidates import MARKUP, gold_words, word_offsets
+from .candidates import gold_words, word_offsets
 from .examples import Answer, training_answer
 from .logits import PageLogits, ReadCandidate, ReadPage
+from .word_spans import rank_whole_page, word_spans
 
 ShortScore = Literal["max", "sum"]
 SHORT_TYPES = [AnswerType.SHORT, AnswerType.YES, AnswerType.NO]
@@ -100,33 +102,34 @@ def rank_answers(
     stacked: StackedPage, weights: Weights, short_score: ShortScore, max_words: int, count: int
 ) -> list[tuple[ReadCandidate, Answer, str]]:
     """The `count` best long answers, best first, each with its best short answer and that answer's text."""
+    if stacked.page.is_whole:
+        return rank_whole_page(stacked.page, stacked.logits[0][0], max_words, count)
     types = np.einsum("crt,r->ct", stacked.types, weights.types)
     long_scores = np.minimum(types[:, : AnswerType.NONE].sum(axis=1), 1.0)  # 1 - P(none)
     ranked = []
     for number in np.argsort(-long_scores, kind="stable")[:count].tolist():
-        candidate, shorts = stacked.page.candidates[number], types[number, SHORT_TYPES]
+        shorts = types[number, SHORT_TYPES]
         # "sum" is the authors' 1 - P(none) - P(long).
         score = float(shorts.max() if short_score == "max" else shorts.sum())
-        answer = Answer(candidate.place, long_score=float(long_scores[number]))
-        kind, text, words = SHORT_TYPES[int(shorts.argmax())], "", candidate.context.split(" ")
-        if kind != AnswerType.SHORT:
-            answer, text = answer._replace(yes_no=kind.name, short_score=score), kind.name
-        elif span := _best_words(words, stacked.logits[number], weights.words, max_words):
-            answer = answer._replace(shorts=(candidate.place_of(*span),), short_score=score)
-            text = " ".join(words[span[0] : span[1] + 1])
-        ranked.append((candidate, answer, text))
+        answer, text, _ = short_answer(stacked, number, weights, max_words)
+        answer = answer._replace(long_score=float(long_scores[number]), short_score=score if text else 0.0)
+        ranked.append((stacked.page.candidates[number], answer, text))
     return ranked
 
 
-def _best_words(
-    words: Sequence[str], rows: Sequence[QuestionLogits], weights: Floats, max_words: int
-) -> tuple[int, int] | None:
-    """The first and last word of the span with the highest p_start * p_end. Markup is never at either end."""
-    mean = sum(weight * word_probabilities(row, words) for row, weight in zip(rows, weights, strict=True) if weight)
-    numbers = np.arange(len(words))
-    ranges = np.stack([numbers, numbers + [bool(word) and word not in MARKUP for word in words]], axis=1)
-    spans = best_spans(ranges, np.log(np.maximum(mean, TINY)), np.minimum(numbers + max_words, len(words)), 1)
-    return (spans[0].start, spans[0].end - 1) if spans else None
+def short_answer(stacked: StackedPage, number: int, weights: Weights, max_words: int) -> tuple[Answer, str, float]:
+    """A candidate as an answer without scores, its short answer's text, and that one's probability within it."""
+    candidate, shorts = stacked.page.candidates[number], weights.types @ stacked.types[number][:, SHORT_TYPES]
+    kind, words = SHORT_TYPES[int(shorts.argmax())], candidate.context.split(" ")
+    if kind != AnswerType.SHORT:
+        return Answer(candidate.place, yes_no=kind.name), kind.name, float(shorts.max() / (shorts.sum() + TINY))
+    pairs = zip(stacked.logits[number], weights.words, strict=True)
+    mean = sum(weight * word_probabilities(row, words) for row, weight in pairs if weight)
+    spans = best_spans(*word_spans(candidate, np.log(np.maximum(mean, TINY)), max_words), 1)
+    if not spans:
+        return Answer(candidate.place), "", 0.0
+    start, end, score = spans[0]
+    return Answer(candidate.place, (candidate.place_of(start, end - 1),)), " ".join(words[start:end]), math.exp(score)
 
 
 def gold_likelihoods(pages: Iterable[StackedPage]) -> tuple[Floats, Floats]:
@@ -135,6 +138,9 @@ def gold_likelihoods(pages: Iterable[StackedPage]) -> tuple[Floats, Floats]:
     of_words: list[Floats] = []
     for stacked in pages:
         gold = training_answer(stacked.page.annotations)
+        if stacked.page.is_whole:
+            of_types.append(stacked.types[0, :, gold.answer_type])
+            continue
         for candidate, rows, types in zip(stacked.page.candidates, stacked.logits, stacked.types, strict=True):
             if gold.long.matches(candidate.place):
                 of_types.append(types[:, gold.answer_type])

@@ -1,16 +1,17 @@
 """From the answers of a stack and its rivals to intervals, curves and cases."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from ..data.examples import Span
 from ..pages.candidates import word_offsets
 from ..pages.examples import Answer, Place, training_answer
+from ..pages.learned import CANDIDATE_FEATURES, SPAN_FEATURES, LearnedStack, Stack
 from ..pages.logits import ReadCandidate
 from ..pages.metrics import JUDGES, at_threshold, curve
 from ..pages.scoring import AnsweredPages, Thresholds, outcomes
-from ..pages.stacking import Weights
 from ..storage.saved_runs import SPLITS
 from .disagreements import ModelAnswer, evenly_spaced, make_case
 from .findings import Curves, Findings, Row, choose_reference
@@ -18,26 +19,47 @@ from .intervals import Comparison, compare
 from .tables import Table, page_tables
 
 STACK = "stack"
+FIRST_PARAGRAPH = "first paragraph"
+AVERAGE = "average"
 MOST_CURVE_POINTS = 400
+CROSS_VALIDATED = "Weights and thresholds are cross-validated by title."
 
 
 def stack_findings(
-    rows: Mapping[str, Row], without_one: Mapping[str, Row], readers: Sequence[str], weights: Weights
+    rows: Mapping[str, Row],
+    without_one: Mapping[str, Row],
+    readers: Sequence[str],
+    weights: Stack,
+    baselines: Sequence[str] | None = None,
 ) -> Findings:
-    """Tables, intervals, curves and cases of `rows`: any baseline, the `readers`, and last the stack."""
-    findings = Findings("pages", STACK, {name: row.results for name, row in rows.items()}, fitted_on_validation=True)
-    reference = choose_reference(findings.results, [name for name in rows if name not in (*readers, STACK)], readers)
+    """Tables, intervals, curves and cases of `rows`: other runs and baselines, the `readers`, and last the stack."""
+    crossed = any(dataset.leads for dataset in rows[STACK].answered["eval"])
+    findings = Findings(
+        "pages", STACK, {name: row.results for name, row in rows.items()}, fitted_on_validation=not crossed
+    )
+    baselines = [name for name in rows if name not in (*readers, STACK)] if baselines is None else baselines
+    reference = choose_reference(findings.results, baselines, readers)
+    learned, weights = (weights, weights.weights) if isinstance(weights, LearnedStack) else (None, weights)
     for split in filter(rows[STACK].labelled, SPLITS):
         datasets = [dataset.name for dataset in rows[STACK].answered[split]]
-        findings.scores += page_tables(split, datasets, findings.results)
+        tables = page_tables(split, datasets, findings.results)
+        findings.scores += (
+            [replace(table, note=CROSS_VALIDATED) for table in tables] if crossed and split == "eval" else tables
+        )
         findings.curves[split] = page_curves(split, rows)
     findings.add_comparisons(rows, without_one, reference, compare_page_rows)
-    add_page_cases(findings, {reference: rows[reference], **rows})
+    add_page_cases(findings, {name: rows[name] for name in [reference, *rows] if name != FIRST_PARAGRAPH})
     cells = [["model", "type weight", "word weight", "long threshold", "short threshold"]]
     for name, row in rows.items():
         shares = (f"{of_kind[readers.index(name)]:.3f}" if name in readers else "" for of_kind in weights)
         cells.append([name, *shares, *(f"{threshold:.3f}" for threshold in row.thresholds.values())])
     findings.fitted.append(Table("Weights and thresholds:", cells))
+    if learned:
+        features = [*CANDIDATE_FEATURES, *readers, *(f"short answer: {name}" for name in SPAN_FEATURES)]
+        values = zip(features, [*learned.long, *learned.short], strict=True)
+        findings.fitted.append(
+            Table("The meta-learner:", [["feature", "weight"], *([name, f"{value:+.2f}"] for name, value in values)])
+        )
     return findings
 
 
@@ -71,7 +93,7 @@ def add_page_cases(findings: Findings, rows: Mapping[str, Row]) -> None:
     """Add the pages on which the rows disagree. `rows` starts with the reference and ends with the stack."""
     findings.add_disagreements(
         rows,
-        lambda split, row, dataset: [_given(answer, row.thresholds) for answer in dataset.answers],
+        lambda split, row, dataset: [_given(answer, row.thresholds) for answer in dataset.against_thresholds()],
         lambda answers: len(set(answers)) > 1,
         _case,
     )
@@ -85,7 +107,9 @@ def _given(answer: Answer, thresholds: Thresholds) -> Answer:
 def _case(label: str, number: int, answered: Mapping[str, AnsweredPages], answers: Mapping[str, Answer]) -> dict:
     """The context is the candidates that gold or some answer lies in, each under its number."""
     *_, page = pages = [dataset.pages[number] for dataset in answered.values()]
-    read = {candidate.place[:2]: candidate for twin in pages for candidate in twin.candidates}
+    chosen = [candidate for dataset in answered.values() for candidate, _, _ in dataset.ranked[number]]
+    listed = [*chosen, *(candidate for twin in pages if not twin.is_whole for candidate in twin.candidates)]
+    read = {candidate.place[:2]: candidate for candidate in listed}
     gold = training_answer(page.annotations)
     holders = {answer: _holder(answer, list(read.values())) for answer in (gold, *answers.values())}
     context, starts = "", {}
@@ -100,8 +124,8 @@ def _case(label: str, number: int, answered: Mapping[str, AnsweredPages], answer
         first = starts[holder.index]
         span, short = (first, first + len(holder.context)), answer.yes_no if answer.has_short else ""
         if answer.shorts:
-            words = np.searchsorted(holder.word_places[:, 0], answer.covering_tokens)
-            inside = first + word_offsets(holder.context.split(" "))[words[0] : words[1]]
+            (start, end), tokens = answer.covering_tokens, holder.word_places[:, 0]
+            inside = first + word_offsets(holder.context.split(" "))[np.flatnonzero((start <= tokens) & (tokens < end))]
             span = (int(inside[0, 0]), int(inside[-1, 1])) if len(inside) else span
             short = context[span[0] : span[1]]
         long = f"[{holder.index}]" if answer.long.exists else "no long answer"

@@ -1,5 +1,6 @@
 """What run_answer.py reads and prints."""
 
+import bisect
 import json
 import os
 import re
@@ -15,6 +16,7 @@ from ..command_line import KEEP_FREED_MEMORY_HELP
 from ..data.columns import COLUMNS_HELP, Columns, parse_columns
 from ..data.fields import Located
 from ..data.formats import ENCODING_HELP, is_page, questions_in
+from ..data.html_text import HtmlText, is_html, parse_html
 from ..data.json_files import parse_json
 from ..data.records import read_records
 from ..data.text_files import Text, read_text
@@ -34,7 +36,7 @@ class AskingArguments:
     model: str = field(default="", metadata={"help": "A checkpoint, a Hub model, or the output of any stage."})
     question: str | None = field(default=None, metadata={"help": "One question, for --context or --context_file."})
     context: str | None = field(default=None, metadata={"help": "The text that holds the answer."})
-    context_file: str | None = field(default=None, metadata={"help": "A text file in place of --context."})
+    context_file: str | None = field(default=None, metadata={"help": "A text or HTML file in place of --context."})
     input_file: str | None = field(
         default=None,
         metadata={"help": "Questions or pages in any data format, answered as JSON Lines. Default: standard input."},
@@ -69,13 +71,26 @@ def answer_one(arguments: AskingArguments) -> str:
     if arguments.context_file:
         context = read_text(Path(arguments.context_file), arguments.encoding)
     reader = _load(arguments)
-    (ranked,) = _answer(
-        reader, [reader.parse({"question": arguments.question, "context": context}, "the input")], arguments
+    key = (
+        "html"
+        if is_html(context) or Path(arguments.context_file or "").suffix.lower() in (".html", ".htm")
+        else "context"
     )
+    (ranked,) = _answer(reader, [reader.parse({"question": arguments.question, key: context}, "the input")], arguments)
     if arguments.json:
         return json.dumps(ranked[0] if arguments.top_k == 1 else ranked)
+    if key == "html":
+        context, ranked = _in_readable_text(parse_html(context), ranked)
     colour = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
     return "\n\n".join(show(result, context, colour) for result in ranked)
+
+
+def _in_readable_text(parsed: HtmlText, ranked: "list[Result]") -> "tuple[str, list[Result]]":
+    """A page's text without its tags, and the results with their offsets in that."""
+    starts, keys = [start for start, _ in parsed.places], ("start", "end", "long_start", "long_end")
+    return parsed.text, [
+        result | {key: bisect.bisect_left(starts, result[key]) for key in keys if key in result} for result in ranked
+    ]
 
 
 def answer_many(arguments: AskingArguments) -> Iterator[str]:

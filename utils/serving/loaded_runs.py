@@ -64,7 +64,9 @@ class LoadedRun:
         model = ModelArguments(
             name, self.flags.get("model_revision", "main"), runtime.trust_remote_code, runtime.cache_dir
         )
-        self.checkpoint = load_checkpoint(model, 0, trains=False, for_pages=self.reads_pages)
+        self.checkpoint = load_checkpoint(
+            model, 0, False, self.reads_pages, self.flags.get("page_input") or "candidates"
+        )
         if expected_weights not in (None, self.checkpoint.fingerprint) and not has_weights(
             self.checkpoint.folder, str(expected_weights)
         ):

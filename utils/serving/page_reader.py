@@ -1,27 +1,22 @@
 """Answer a new page, or plain text, with QuesBELM: the cascade that each reader's stage ran, then the stack."""
 
-import itertools
-import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from .. import limits
 from ..errors import InputError
+from ..models.page_model import page_input_of
 from ..pages.candidate_scores import answer_probabilities, page_probabilities
 from ..pages.candidates import word_offsets
 from ..pages.draws import Selection
 from ..pages.examples import Answer, Page, Place
 from ..pages.formats import official_prediction
-from ..pages.logits import PageLogits, prepare_page
-from ..pages.stacking import Weights, rank_answers, stack_pages
+from ..pages.learned import stack_of
+from ..pages.logits import PageLogits
+from ..pages.scoring import AnswerArguments, answer_pages
+from ..pages.stacking import stack_pages
 from ..storage.run_directory import read_finished, run_fingerprint
 from .loaded_runs import LoadedRun
-
-# Readers are trained on pages whose punctuation stands apart from the words, but not within 3.5 or 1,000.
-WORD = re.compile(r"\d+(?:[.,]\d+)+|(?<=\w)['’]s\b|\w+|\S")
 
 
 class PageReader:
@@ -52,8 +47,9 @@ class PageReader:
             if run in self._rankers:
                 ranked = self._read(self._rankers[run], page, done)
                 scores = answer_probabilities(page_probabilities(*next(ranked.by_page())))
-            selection = Selection(flags["top_level_only"], None, flags["top_k"], flags["min_candidate_score"] or 0.0)
-            read, examples = prepare_page(page, selection.by(page, scores))
+            cut = flags["top_k"], flags["min_candidate_score"] or 0.0, flags.get("keep_first_paragraph", False)
+            selection = Selection(flags["top_level_only"], None, *cut, page_input_of(run.checkpoint.model))
+            read, examples = selection.prepare(page, scores)
             done[run] = PageLogits([read], run.logits(examples))
         return done[run]
 
@@ -61,9 +57,10 @@ class PageReader:
         """The best long answers, each with its short answer, whatever the thresholds say."""
         done: dict[LoadedRun, PageLogits] = {}
         (stacked,) = stack_pages([self._read(reader, page, done) for reader in self.readers])
-        weights = Weights(np.array(self.definition["weights"]), np.array(self.definition["word_weights"]))
-        settings = (weights, self.definition["short_score"], max_words or self.definition["max_answer_length"], count)
-        return [answer for _, answer, _ in rank_answers(stacked, *settings)] or [Answer()]
+        settings = AnswerArguments(short_score=self.definition["short_score"])
+        max_words = max_words or self.definition["max_answer_length"]
+        (ranked,) = answer_pages("", [stacked], stack_of(self.definition), settings, max_words, count).ranked
+        return [answer for _, answer, _ in ranked] or [Answer()]
 
     def describe(self, page: Page, answer: Answer, text: str | None, abstains: bool) -> dict[str, Any]:
         """An answer as `Reader` gives it. Offsets are characters of any plain `text`, or else of the page's words."""
@@ -83,24 +80,3 @@ class PageReader:
         result = {"answer": short, "score": answer.short_score, "start": start, "end": end, "long_answer": long}
         result |= {"long_score": answer.long_score, "long_start": long_start, "long_end": long_end}
         return result | ({"prediction": official_prediction(page.id, answer)} if text is None else {})
-
-
-def page_of_text(question: str, text: str) -> Page:
-    """Plain text as a page whose `token_bytes` hold characters.
-
-    Each paragraph is a candidate: those between blank lines, or else the lines.
-    """
-    gaps = list(re.finditer(r"\n\s*\n", text.rstrip())) or list(re.finditer("\n", text))
-    words: list[str] = []
-    ranges: list[tuple[int, int]] = []
-    candidates = []
-    for start, end in itertools.pairwise([0, *(gap.end() for gap in gaps), len(text)]):
-        if found := list(WORD.finditer(text, start, end)):
-            first, last = found[0].start(), found[-1].end()
-            candidates.append((len(words), len(words) + len(found) + 2, first, last))
-            words += ["<P>", *(match[0] for match in found), "</P>"]
-            ranges += [(first, first), *(match.span() for match in found), (last, last)]
-    if len(candidates) > limits.CANDIDATES:
-        raise InputError(f"The text has {len(candidates):,} paragraphs, and the limit is {limits.CANDIDATES:,}.")
-    places, characters = np.array(candidates, dtype=int).reshape(-1, 4), np.array(ranges, dtype=int).reshape(-1, 2)
-    return Page("text", question, " ".join(words), places, np.ones(len(places), dtype=bool), characters, ())

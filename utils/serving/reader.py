@@ -1,8 +1,9 @@
 """`Reader`: ask a model, an ensemble or a QuesBELM stack, as the old question-answering pipeline was asked."""
 
+import itertools
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, cast
 
@@ -11,11 +12,13 @@ from ..data.answer_spans import cuts_word
 from ..data.examples import Example
 from ..data.fields import check_lengths, text_field
 from ..data.formats import is_page
+from ..data.html_text import HtmlText, is_html, parse_html
 from ..data.json_files import read_json
 from ..errors import InputError, logger
 from ..models.batching import groups
 from ..pages.examples import Page
 from ..pages.formats import parse_page
+from ..pages.from_text import page_of_html, page_of_text
 from ..pages.scoring import UNFITTED_THRESHOLD
 from ..postprocess.combining import Combination, predict_dataset
 from ..postprocess.decoding import DecodingArguments, Prediction, probabilities
@@ -23,13 +26,20 @@ from ..postprocess.scoring import null_threshold
 from ..storage.run_directory import read_finished, run_fingerprint
 from ..storage.saved_runs import DEFINITION, SPLITS, read_definition
 from .loaded_runs import LoadedRun, Runtime
-from .page_reader import PageReader, page_of_text
+from .page_reader import PageReader
 
 QUESTIONS_A_GROUP = 256
 CHARACTERS_A_GROUP = 1_000_000
 SPANS_AN_ANSWER = 20  # How deep the search goes for each lower-ranked answer, since many spans cut words.
 
 Result = dict[str, Any]
+
+
+@dataclass(frozen=True, slots=True)
+class HtmlQuestion(Example):
+    """A question on an HTML page. Its `context` is the page's readable text."""
+
+    html: HtmlText = field(default_factory=HtmlText)
 
 
 class Reader:
@@ -62,8 +72,8 @@ class Reader:
         else:
             self.members = [LoadedRun(name, runtime)]
             definition = _definition_of_one(self.members[0])
-        self.definition = {"abstains": _did_abstain(Path(name), self.members)} | definition
-        self._pages = PageReader(self.members, definition) if definition["method"] == "stack" else None
+        self.definition: dict[str, Any] = {"abstains": _did_abstain(Path(name), self.members)} | definition
+        self._pages = PageReader(self.members, definition) if definition["method"] in ("stack", "learned") else None
 
     @property
     def reads_pages(self) -> bool:
@@ -108,10 +118,14 @@ class Reader:
             return parse_page({"example_id": 0} | record if "id" not in record else record, place)
         if not isinstance(record, Mapping):
             raise InputError(f"{place}: give a question and a context.")
-        question, context = (text_field(dict(record), name, place) for name in ("question", "context"))
+        source = "html" if "html" in record and "context" not in record else "context"
+        question, context = (text_field(dict(record), name, place) for name in ("question", source))
         if not question.strip():
             raise InputError(f"{place}: `question` is blank.")
         check_lengths(question.strip(), context, place)
+        if source == "html" or is_html(context):
+            parsed = parse_html(context)
+            return HtmlQuestion(place, question.strip(), parsed.text, html=parsed)
         return Example(place, question.strip(), context)
 
     def answer(
@@ -129,10 +143,10 @@ class Reader:
             if window_changes:
                 raise InputError("QuesBELM's readers keep the windows that their stages had.")
             for item in items:
-                page = item if isinstance(item, Page) else page_of_text(item.question, item.context)
-                text = None if isinstance(item, Page) else item.context
+                page, text = _as_page(item), None if isinstance(item, Page) else item.context
                 ranked = self._pages.ranked(page, top_k, max_answer_len)
-                yield [self._pages.describe(page, answer, text, abstains is not False) for answer in ranked]
+                results = [self._pages.describe(page, answer, text, abstains is not False) for answer in ranked]
+                yield _in_source(item, results)
             return
         definition, decoding = self.definition, build(DecodingArguments, self.definition)
         combination = Combination(definition["method"], tuple(definition["weights"]), tuple(definition.get("gate", ())))
@@ -152,7 +166,22 @@ class Reader:
                 results = _results(
                     example, prediction, threshold, decoding.n_best_size, definition.get("temperature", 1.0)
                 )
-                yield results[:top_k]
+                yield _in_source(example, results[:top_k])
+
+
+def _as_page(item: Example | Page) -> Page:
+    if isinstance(item, HtmlQuestion):
+        return page_of_html(item.question, item.html)
+    return item if isinstance(item, Page) else page_of_text(item.question, item.context)
+
+
+def _in_source(item: Example | Page, results: list[Result]) -> list[Result]:
+    """For HTML, turn offsets in the readable text into offsets in what the user gave."""
+    if isinstance(item, HtmlQuestion):
+        for result, (start, end) in itertools.product(results, [("start", "end"), ("long_start", "long_end")]):
+            if start in result:
+                result[start], result[end] = item.html.in_source(result[start], result[end])
+    return results
 
 
 def _results(

@@ -37,7 +37,13 @@ MAY_CHANGE_UNFINISHED = frozenset(
     ["max_piece_tokens", "push_to_hub", "hub_model_id", "hub_revision", "hub_private_repo"]
 )
 # Flags that older runs do not record, with the value that those runs had in effect.
-LATER_FLAGS: dict[str, Any] = {"language": []}
+LATER_FLAGS: dict[str, Any] = {
+    "language": [],
+    "page_input": None,
+    "keep_first_paragraph": False,
+    "numbers": None,
+    "method": "average",
+}
 
 
 def run_fingerprint(record: Mapping[str, Any]) -> str:
@@ -137,7 +143,7 @@ class RunDirectory:
         finished = marker == self.path / DONE
         owned = matching(self.path, recorded_files(earlier)) if earlier else []
         change = self._first_change(earlier, finished) if earlier else None
-        edited = earlier.get("code", self.record["code"])["fingerprint"] != self.record["code"]["fingerprint"]
+        edited = bool(earlier) and earlier.get("code", {}).get("fingerprint") != self.record["code"]["fingerprint"]
         if not trains and (weight_files(self.path) or checkpoints_in(self.path)):
             raise InputError(
                 f"{self.path} holds a trained model, which this run would spoil. Use another --output_dir."

@@ -21,7 +21,16 @@ SAME_QUESTIONS = "Save every model's logits for the same files, with the same --
 DEFINITION = "ensemble.json"
 FORMAT_VERSION = 1
 # The flags that decide what a model is shown. An ensemble's fitted numbers hold only while they stay the same.
-READING_FLAGS = ("max_seq_length", "doc_stride", "max_query_length", "top_level_only", "top_k", "min_candidate_score")
+READING_FLAGS = (
+    "max_seq_length",
+    "doc_stride",
+    "max_query_length",
+    "top_level_only",
+    "top_k",
+    "min_candidate_score",
+    "keep_first_paragraph",
+    "page_input",
+)
 
 
 @dataclass(frozen=True)

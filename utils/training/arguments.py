@@ -24,6 +24,8 @@ from .sampling import SamplingArguments
 
 SHARED_DEFAULTS = {"save_total_limit": 2, "logging_steps": 0.1, "per_device_eval_batch_size": INFERENCE_BATCH_SIZE}
 VALIDATIONS = 4
+# The paper's baseline moves windows of 512 tokens by about 128, and trains on one in fifty of those without an answer.
+WHOLE_PAGES = {"max_seq_length": 512, "doc_stride": 368, "empty_window_rate": 0.02}
 
 
 @dataclass(frozen=True)
@@ -181,6 +183,8 @@ def resolve_defaults(given: Flags, defaults: Mapping[str, Any], wanted: set[str]
         flags["max_steps"] = -1
     if flags.get("every_occurrence") or flags.get("loss") == "every_occurrence":
         flags |= {"every_occurrence": True, "loss": flags.get("loss", "every_occurrence")}
+    if flags.get("page_input") == "whole":
+        flags = WHOLE_PAGES | flags
     flags |= {f"do_{split}": split in wanted for split in FILE_FLAGS}
     flags |= _validation_defaults(flags)
     flags |= _hardware_defaults(flags)

@@ -3,9 +3,9 @@
 import itertools
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 from accelerate.utils import broadcast_object_list
@@ -14,14 +14,15 @@ from tqdm.auto import tqdm
 from ..data.examples import AnswerType, QuestionSet
 from ..errors import InputError, logger, some_of
 from ..models.batching import groups
+from ..models.page_model import page_input_of
 from ..models.windows import Windower, Windows, windows_in_memory
 from ..numerics import Ints
 from ..pages.cache import PageSet, join_pages
 from ..pages.candidate_scores import SCORES_FILE, CandidateScores, weights_of_shard, write_scores
-from ..pages.candidates import DrawnCandidates, DrawnSet
+from ..pages.candidates import WHOLE_PAGE, DrawnCandidates, DrawnSet
 from ..pages.draws import Selection, TrainingDraw
 from ..pages.examples import Page
-from ..pages.logits import PageLogits, ReadPage, prepare_page, write_pages
+from ..pages.logits import PageLogits, ReadPage, write_pages
 from ..pages.outputs import write_page_split
 from ..pages.scoring import AnsweredPages, answer_pages, choose_thresholds, score_pages
 from ..pages.splits import PageArguments, read_page_splits
@@ -46,9 +47,15 @@ class Rankers:
     def __init__(self, flags: PageArguments) -> None:
         self.hard = CandidateScores(Path(flags.hard_negatives_from)) if flags.hard_negatives_from else None
         ranking = CandidateScores(Path(flags.candidates_from)) if flags.candidates_from else None
-        self.selection = Selection(flags.top_level_only, ranking, flags.top_k, flags.min_candidate_score or 0.0)
+        self.selection = Selection(
+            flags.top_level_only, ranking, flags.top_k, flags.min_candidate_score or 0.0, flags.keep_first_paragraph
+        )
         by_flag = {"--hard_negatives_from": self.hard, "--candidates_from": ranking}
         self.fingerprints = {flag: scores.fingerprint for flag, scores in by_flag.items() if scores}
+
+    def serve(self, model: Any) -> None:
+        """Lay the selected candidates out as this model reads them."""
+        self.selection = replace(self.selection, page_input=page_input_of(model))
 
 
 @dataclass(frozen=True)
@@ -93,7 +100,7 @@ def cut_candidates(
 
 
 def _select(dataset: PageSet, pages: Iterable[Page], selection: Selection) -> CandidateSet:
-    prepared = [prepare_page(page, selection.of(page)) for page in pages]
+    prepared = [selection.prepare(page) for page in pages]
     examples = [example for _, candidates in prepared for example in candidates]
     return CandidateSet(dataset.name, examples, dataset.labelled, pages=[page for page, _ in prepared])
 
@@ -110,6 +117,8 @@ def draw_training_windows(
         return [], None
     pages, flags, training = join_pages(datasets), arguments.pages, arguments.training
     counts = bootstrap_counts(len(pages), training.seed) if flags.bootstrap else np.ones(len(pages), dtype=int)
+    if rankers.selection.page_input == "whole":
+        return _whole_page_windows(pages, counts, windower, arguments)
     draw = TrainingDraw(pages, counts, flags.top_level_only, rankers.hard, arguments.sampling_seed)
     if draw.unreachable:
         logger.warning(
@@ -122,7 +131,8 @@ def draw_training_windows(
     def cut(name: str, draws: Sequence[Ints]) -> tuple[Windows, list[Ints]]:
         """The windows of the distinct candidates drawn, and for each draw the rows of its candidates' windows."""
         pairs, inverse = np.unique(np.concatenate(draws), axis=0, return_inverse=True)
-        windows = cached_windows(DrawnSet(name, DrawnCandidates(pages, pairs)), windower, arguments)
+        candidates = DrawnCandidates(pages, pairs, rankers.selection.page_input)
+        windows = cached_windows(DrawnSet(name, candidates), windower, arguments)
         return windows, [windows.rows_of(examples) for examples in inverse.reshape(len(draws), -1)]
 
     positives, (rows,) = cut("positives", [draw.positives])
@@ -145,6 +155,23 @@ def draw_training_windows(
     return [positives, negatives], MixtureSampler([pool, redrawn], np.full(2, 0.5), arguments.sampling_seed)
 
 
+def _whole_page_windows(
+    pages: PageSet, counts: Ints, windower: Windower, arguments: StageArguments
+) -> tuple[list[Windows], MixtureSampler]:
+    """Every window with an answer, and --empty_window_rate of the others. Only those are cached."""
+    pairs = np.column_stack([np.arange(len(pages)), np.full(len(pages), WHOLE_PAGE)])
+    whole = DrawnSet(pages.name, DrawnCandidates(pages, pairs, "whole"))
+    windows = cached_windows(whole, windower.thinned(arguments.run.empty_window_rate), arguments)
+    if not len(windows) or not windows.has_answer.any():
+        raise InputError(f"{pages.name} has nothing to train on: no page has an answer that fits a window.")
+    logger.info(
+        f"train {pages.name}: {len(pages):,} pages; "
+        f"{windows.has_answer.sum():,} of {len(windows):,} windows have an answer"
+    )
+    rows = windows.rows_of(np.repeat(np.arange(len(pages)), counts))
+    return [windows], MixtureSampler([Pool(rows, rows[:0])], np.ones(1), arguments.sampling_seed)
+
+
 def score_candidates(saved: Sequence[DatasetLogits], arguments: StageArguments) -> dict[str, float]:
     """Long and short F1 of logits for the validation pages, and the loss for a candidate, as training logs them."""
     datasets = list(map(_with_pages, saved))
@@ -162,7 +189,8 @@ def save_page_answers(run: Run, split: str, saved: Sequence[DatasetLogits]) -> N
     datasets = list(map(_with_pages, saved))
     for dataset in datasets:
         write_pages(run.path / split / dataset.name, dataset)
-        write_scores(run.path / split / dataset.name / SCORES_FILE, dataset, run.weights)
+        if not any(page.is_whole for page in dataset.pages):
+            write_scores(run.path / split / dataset.name / SCORES_FILE, dataset, run.weights)
     answered = _answer(datasets, run.arguments)
     thresholds = choose_thresholds(answered if split == "eval" else [], run.arguments.answers)
     thresholds = {kind: run.results.get(f"eval_{kind}_threshold", thresholds[kind]) for kind in thresholds}
@@ -184,6 +212,8 @@ def save_score_shards(
     windower: Windower,
 ) -> list[str]:
     """Score the candidates of --score_file, a shard at a time. Returns all of the run's files of candidate scores."""
+    if rankers.selection.page_input == "whole":
+        return []
     files = [f"{split}/{name}/{SCORES_FILE}" for split in SPLITS for name in run.names[split]]
     hidden = trainer.args.disable_tqdm or not run.writes
     for dataset in splits["score"]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import datasets
@@ -14,7 +15,11 @@ from ..models.averaging import average_into
 from ..models.batching import Collator
 from ..models.checkpoints import Checkpoint, load_checkpoint
 from ..models.hardware import keep_freed_memory, use_every_core
+from ..models.page_model import page_input_of
 from ..models.windows import Windower, Windows, build_windows
+from ..pages.candidates import PageInput
+from ..storage.run_directory import STARTED
+from ..storage.run_files import CHECKPOINTS, matching
 from .arguments import StageArguments
 
 
@@ -35,15 +40,40 @@ def load_starting_checkpoint(arguments: StageArguments, for_pages: bool = False)
 
     def load(name: str) -> Checkpoint:
         model = replace(arguments.model, model_name_or_path=name)
-        return load_checkpoint(model, arguments.windows.max_seq_length, training.do_train, with_head)
+        return load_checkpoint(
+            model, arguments.windows.max_seq_length, training.do_train, with_head, _new_page_input(arguments)
+        )
 
     checkpoint = load(first := arguments.model.model_name_or_path)
+    if for_pages:
+        _check_page_input(checkpoint.model, arguments)
     if training.gradient_checkpointing and not checkpoint.model.supports_gradient_checkpointing:
         raise InputError(
             f"{checkpoint.model.config.model_type} models cannot do --gradient_checkpointing. "
             "To save memory, lower --max_piece_tokens."
         )
     return replace(checkpoint, averaged_with=average_into(checkpoint, [first, *others], load))
+
+
+def _new_page_input(arguments: StageArguments) -> PageInput:
+    """How a model that is new to pages reads them. A run that version 0.1 began goes on as it began."""
+    output = Path(str(arguments.training.output_dir))
+    if (output / STARTED).exists() and not arguments.run.overwrite_output_dir:
+        configs = matching(output, ["config.json", f"{CHECKPOINTS}/config.json"])
+        if configs and not any(b"page_input" in path.read_bytes() for path in configs):
+            return "bare"
+    return arguments.pages.page_input or "candidates"
+
+
+def _check_page_input(model: Any, arguments: StageArguments) -> None:
+    """Only training can turn a reader of candidates into one of whole pages, or the reverse."""
+    asked, flags = arguments.pages.page_input, arguments.pages
+    if asked and (asked == "whole") != (page_input_of(model) == "whole"):
+        if not arguments.training.do_train:
+            raise InputError(f"{arguments.model.model_name_or_path} was not trained for --page_input {asked}.")
+        model.config.page_input = asked
+    if page_input_of(model) == "whole" and (flags.candidates_from or flags.hard_negatives_from or flags.score_file):
+        raise InputError("A model of whole pages takes no --candidates_from, --hard_negatives_from or --score_file.")
 
 
 def describe_hardware(arguments: StageArguments) -> dict[str, Any]:
