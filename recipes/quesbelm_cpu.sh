@@ -20,8 +20,8 @@ READY=$OUT/ready
 
 # No checkpoint is chosen on the real pages. They only fit the stack, which is cross-validated there.
 TRAINED=(--do_train --do_eval --train_file "${TRAIN[@]}" --validation_file "${REAL[@]}" --eval_strategy no --top_level_only
-  --candidates_from "$READY/ranker" --top_k 6 --keep_first_paragraph --num_train_epochs 1 --warmup_steps 0.1 --dropout 0
-  --per_device_train_batch_size 8 --save_steps 100 ${READER_PAGES:+--max_train_samples "$READER_PAGES"})
+  --candidates_from "$READY/ranker" --top_k 10 --keep_first_paragraph --num_train_epochs 1 --warmup_steps 0.1 --dropout 0
+  --freeze_layers 3 --per_device_train_batch_size 8 --save_steps 100 ${READER_PAGES:+--max_train_samples "$READER_PAGES"})
 STACKING=(--method learned --threshold_search calibrated)
 
 # After each reader, a stack shows on the real pages what it has added or forgotten.

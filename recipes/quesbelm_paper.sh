@@ -49,7 +49,14 @@ on_pages bert_large "${READER[@]}" "${TOP_4[@]}" --seed 2 --output_dir "$OUT/rea
 on_pages albert "${READER[@]}" "${TOP_4[@]}" --seed 3 --output_dir "$OUT/readers/albert_1"
 on_pages albert "${READER[@]}" "${TOP_4[@]}" --seed 4 --output_dir "$OUT/readers/albert_2"
 
-READERS=("$OUT"/readers/{bert_large_1,bert_large_2,albert_1,albert_2})
-evaluate run_quesbelm.py --readers "${READERS[@]}" --weights 0.2 0.2 0.3 0.3 --threshold_search golden \
+# The paper's single-model rows: windows of 512 tokens slide over the whole page.
+for name in bert_base bert_large albert; do
+  on_pages $name "${SCORED[@]}" --page_input whole --max_seq_length 512 --doc_stride 368 --output_dir "$OUT/whole/$name"
+done
+
+STACKED=(--readers "$OUT"/readers/{bert_large_1,bert_large_2,albert_1,albert_2}
+  --compare "$OUT"/whole/{bert_base,bert_large,albert})
+evaluate run_quesbelm.py "${STACKED[@]}" --weights 0.2 0.2 0.3 0.3 --threshold_search golden \
   --output_dir "$OUT/paper_weights"
-evaluate run_quesbelm.py --readers "${READERS[@]}" --output_dir "$OUT/stack"
+evaluate run_quesbelm.py "${STACKED[@]}" --output_dir "$OUT/stack"
+evaluate run_quesbelm.py "${STACKED[@]}" --method learned --threshold_search calibrated --output_dir "$OUT/learned"
