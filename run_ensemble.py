@@ -2,6 +2,10 @@
 
     python run_ensemble.py --experts runs/experts/* --baseline runs/multi --output_dir runs/ensemble
 
+Give the mean and standard deviation over finished runs, such as seeds:
+
+    python run_ensemble.py --summarize runs/seed_*/ensemble --output_dir runs/summary
+
 Or only score a file of predictions, as the official SQuAD scripts would:
 
     python run_ensemble.py --score runs/ensemble/predict/race/predictions.json --gold datasets/oodomain_val/race
@@ -17,18 +21,21 @@ from utils.data.formats import LayoutArguments
 from utils.data.languages import LanguageArguments
 from utils.errors import InputError, leaves_work_to_first_process, run_script
 from utils.postprocess.calibration import confidences
-from utils.postprocess.combining import FITTED_METHODS, METHODS, Combination, predict_dataset
+from utils.postprocess.combining import CHOOSING_METHODS, FITTED_METHODS, METHODS, Combination, predict_dataset
 from utils.postprocess.decoding import DecodingArguments
 from utils.postprocess.outputs import write_split
 from utils.postprocess.scoring import Answered, score_file
+from utils.postprocess.selection import can_route
 from utils.postprocess.weight_fitting import fit_folds, predict_by_context
 from utils.reporting.ensemble_findings import ENSEMBLE, add_calibration, ensemble_findings
 from utils.reporting.findings import Row, row_names
 from utils.reporting.left_out import MOST_REFITTED, rows_without_each
+from utils.reporting.over_runs import SummarizeArguments, summarize
 from utils.reporting.summary import ScoreArguments, open_summary
 from utils.storage.logits import DatasetLogits
 from utils.storage.saved_runs import (
     SPLITS,
+    SavedRun,
     check_directories,
     flags_of_members,
     open_compared,
@@ -51,7 +58,7 @@ class EnsembleArguments:
         default="product",
         metadata={
             "choices": METHODS,
-            "help": "product is the paper's. weighted and gate are fitted on the validation files.",
+            "help": "product is the paper's. weighted, gate, route and best are fitted on the validation files.",
         },
     )
     overwrite_output_dir: bool = field(default=False, metadata={"help": "Replace an earlier run in --output_dir."})
@@ -62,14 +69,17 @@ class EnsembleArguments:
         check_directories("--experts", self.experts, self.output_dir, [self.baseline, *self.compare])
 
 
-def evaluate(saved: SavedLogits, members: Sequence[int], method: str, decoding: DecodingArguments) -> Row:
+def evaluate(
+    saved: SavedLogits, members: Sequence[int], method: str, decoding: DecodingArguments, runs: Sequence[SavedRun] = ()
+) -> Row:
     """Answer every question with the runs whose indices are `members`, and score the answers."""
     row = Row(members=members, combination=Combination(method, weights=(1.0,) * len(members)))
     for split in SPLITS:
         datasets = [[logits[member] for member in members] for logits in saved[split] if members[0] in logits]
         if split == "eval" and method in FITTED_METHODS:
-            # 3. Fit the weights. The validation files are answered by fits that did not see them.
-            row.combination, row.fold_fits = fit_folds(method, datasets, decoding)
+            # 3. Fit the weights or the choice. The validation files are answered by fits that did not see them.
+            trained_on = [runs[member].trained_on for member in members if runs]
+            row.combination, row.fold_fits = fit_folds(method, datasets, decoding, trained_on)
             predictions = [predict_by_context(experts, decoding, row.fold_fits) for experts in datasets]
         else:
             # 4. Combine. The paper's formula is product_of_experts, in utils/postprocess/combining.py.
@@ -80,13 +90,15 @@ def evaluate(saved: SavedLogits, members: Sequence[int], method: str, decoding: 
     return row
 
 
-def leave_each_out(saved: SavedLogits, ensemble: Row, decoding: DecodingArguments) -> list[Row]:
+def leave_each_out(
+    saved: SavedLogits, ensemble: Row, decoding: DecodingArguments, runs: Sequence[SavedRun]
+) -> list[Row]:
     """For each member of an ensemble of several, the row of the others."""
     members, method = ensemble.members, ensemble.combination.method
     if ensemble.fold_fits and len(members) > MOST_REFITTED:
-        return rows_without_each(ensemble, saved, decoding)
+        return [] if method in CHOOSING_METHODS else rows_without_each(ensemble, saved, decoding)
     others = ([member for member in members if member != left_out] for left_out in members)
-    return [evaluate(saved, rest, method, decoding) for rest in others if rest]
+    return [evaluate(saved, rest, method, decoding, runs) for rest in others if rest]
 
 
 def run_ensemble(
@@ -107,8 +119,8 @@ def run_ensemble(
     }
     if not saved["eval"] and (arguments.method in FITTED_METHODS or arguments.compare_methods):
         raise InputError(
-            "The methods weighted and gate are fitted on validation files, and the experts have no logits for any. "
-            "Save them with --validation_file and --do_eval."
+            "The methods weighted, gate, route and best are fitted on validation files, and the experts have no logits "
+            "for any. Save them with --validation_file and --do_eval."
         )
 
     flags = asdict(arguments) | asdict(decoding) | asdict(scoring)
@@ -121,9 +133,11 @@ def run_ensemble(
         alone = [*range(len(experts), len(names)), *members]
         rows = {names[run]: evaluate(saved, [run], "product", best_only) for run in alone}
         if arguments.compare_methods:
-            rows |= {name: evaluate(saved, members, name, best_only) for name in METHODS if name != arguments.method}
-        ensemble = rows[ENSEMBLE] = evaluate(saved, members, arguments.method, decoding)
-        left_out = leave_each_out(saved, ensemble, best_only)
+            unfit = set() if can_route([logits[0].questions for logits in saved["eval"]]) else {"route"}
+            rivals = [name for name in METHODS if name not in (arguments.method, *unfit)]
+            rows |= {name: evaluate(saved, members, name, best_only, experts) for name in rivals}
+        ensemble = rows[ENSEMBLE] = evaluate(saved, members, arguments.method, decoding, experts)
+        left_out = leave_each_out(saved, ensemble, best_only, experts)
         without_one = {f"without {name}": row for name, row in zip(names, left_out, strict=False)}
 
         # 6. Report, and save what Reader needs to answer in the same way.
@@ -154,18 +168,22 @@ def score_only(predictions: str, gold: str, data: LayoutArguments) -> dict[str, 
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    """Combine experts, or only score a file."""
-    flags = Parser(__doc__, [EnsembleArguments, DecodingArguments, ScoreArguments, LayoutArguments]).given_flags(argv)
+    """Combine experts, summarise runs, or only score a file."""
+    groups = [EnsembleArguments, DecodingArguments, SummarizeArguments, ScoreArguments, LayoutArguments]
+    flags = Parser(__doc__, groups).given_flags(argv)
     if leaves_work_to_first_process():
         return
     if build(ScoreArguments, flags).score:
         print(json.dumps(score_only(flags["score"], flags["gold"], build(LayoutArguments, flags))))
+    elif flags.get("summarize"):
+        if flags.get("experts"):
+            raise InputError("--summarize reads finished runs, and takes no --experts.")
+        print(summarize(flags["summarize"], flags.get("output_dir"), flags.get("overwrite_output_dir", False)), end="")
     else:
         arguments = build(EnsembleArguments, flags)
         inherited = ["max_answer_length", "n_best_size", "window_scores"]
-        inherited += (
-            ["null_score_diff_threshold"] if len(arguments.experts) == 1 else []
-        )  # A product has its own scale.
+        if len(arguments.experts) == 1:  # A product has its own scale.
+            inherited.append("null_score_diff_threshold")
         decoding = build(DecodingArguments, flags_of_members(arguments.experts, inherited) | flags)
         print(run_ensemble(arguments, decoding, build(LanguageArguments, flags)), end="")
 

@@ -4,7 +4,7 @@
         --validation_file data/validation --test_file data/unseen \\
         --do_train --do_eval --do_predict --output_dir runs/experts/squad
 
-Without --do_train it only saves logits, for any question-answering model:
+With --lora_rank 8 the expert is a small adapter. Without --do_train it only saves logits, for any model:
 
     accelerate launch run_expert.py --model_name_or_path distilbert/distilbert-base-cased-distilled-squad \\
         --test_file data/unseen --do_predict --output_dir runs/untouched
@@ -32,7 +32,14 @@ from utils.errors import run_script
 from utils.models.windows import Windower, join_windows
 from utils.pages.scoring import AnswerArguments
 from utils.pages.splits import PageArguments
-from utils.training.arguments import AveragingArguments, is_for_pages, read_flags, resolve_defaults, wanted_splits
+from utils.training.arguments import (
+    AdapterArguments,
+    AveragingArguments,
+    is_for_pages,
+    read_flags,
+    resolve_defaults,
+    wanted_splits,
+)
 from utils.training.losses import PAGE_LOSSES, QUESTION_LOSSES, WHOLE_PAGE_LOSSES, choose_loss
 from utils.training.pages import (
     Rankers,
@@ -56,7 +63,9 @@ QUESBELM_PAPER = {"per_device_train_batch_size": 24, "learning_rate": 3e-5, "num
 
 def main(argv: Sequence[str] | None = None) -> None:
     """Fine-tune an expert on questions, or a ranker or reader on pages, and save the model and its logits."""
-    given = read_flags(__doc__, PAPER, argv, extra=[AveragingArguments, PageArguments, AnswerArguments])
+    given = read_flags(
+        __doc__, PAPER, argv, extra=[AveragingArguments, AdapterArguments, PageArguments, AnswerArguments]
+    )
     wanted = wanted_splits(given, trains_unasked=False)
     for_pages = is_for_pages(given, wanted)
     args = resolve_defaults(given, QUESBELM_PAPER if for_pages else PAPER, wanted)

@@ -4,9 +4,19 @@ if [[ -z ${VIRTUAL_ENV:-} && -x $ROOT/.venv/bin/python ]]; then
   PATH=$ROOT/.venv/bin:$PATH
 fi
 
+[[ ${SEED:-0} =~ ^(0|[1-9][0-9]{0,6})$ ]] || { echo "error: SEED must be a whole number from 0 to 9999999." >&2; exit 2; }
+[[ ! ${EXTRA:-} =~ --seed ]] || echo "warning: --seed in EXTRA gives every stage the same seed. Use SEED=N." >&2
+
 # launch SCRIPT FLAGS...: a stage that runs a model. LAUNCH replaces the launcher, and EXTRA adds flags to each stage.
+# SEED=N adds 100 * N to the stage's own seed, so stages that had different seeds still have.
 launch() {
   echo "== $1 -> ${*: -1}" >&2
+  local own=42 previous="" word
+  for word in "$@"; do
+    [[ $previous != --seed ]] || own=$word
+    previous=$word
+  done
+  [[ -z ${SEED:-} ]] || set -- "$@" --seed $((own + 100 * SEED))
   # shellcheck disable=SC2086  # Both variables hold several words.
   ${LAUNCH:-accelerate launch --quiet} "$ROOT/$1" "${@:2}" ${EXTRA:-}
 }

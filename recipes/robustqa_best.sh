@@ -41,12 +41,13 @@ if ((STEPS)); then
   START=$OUT/average REPORTED=(--experts "${EXPERTS[@]}" --compare_methods --compare "$OUT"/{multi,average,few_shot})
 fi
 
-# Most of DuoRC's answers stand in several places of their plot, and its files mostly give only one.
-launch run_multidataset.py --model_name_or_path "$START" --train_file "$DATA/oodomain_train" --few_shot \
-  --every_occurrence "${TRAINED[@]}" "${SCORED[@]}" --learning_rate "$RATE" --num_train_epochs 2 \
+# Half of each batch is from the old domains, so that the model does not forget them. Most of DuoRC's answers stand in
+# several places of their plot, and its files mostly give only one.
+launch run_multidataset.py --model_name_or_path "$START" --train_file "$DATA"/{oodomain_train,indomain_train} --few_shot \
+  --every_occurrence "${TRAINED[@]}" "${SCORED[@]}" --learning_rate "$RATE" --max_steps 240 --seed 2 \
   --output_dir "$OUT/few_shot"
 
-# Without the in-domain steps, that step leaves the model worse in domain than it began. So go half the way back.
+# Without the in-domain steps, the mean with the starting checkpoint takes the place of the experts' average.
 if ((!STEPS)); then
   LAST=$OUT/halfway REPORTED=(--experts "$OUT/halfway" --compare "$OUT/few_shot")
   launch run_expert.py --model_name_or_path "$OUT/few_shot" --average_with "$MODEL" "${SCORED[@]}" --output_dir "$LAST"

@@ -12,6 +12,7 @@ STAGES = {
     "multidataset": "train one model on a mix of datasets",
     "expert": "fine-tune an expert, a ranker or a reader, average checkpoints, or only save logits",
     "ensemble": "combine experts' saved logits",
+    "distill": "teach one small model what a larger one or an ensemble knows",
     "quesbelm": "stack Natural Questions readers",
     "answer": "answer your own questions",
 }

@@ -1,10 +1,13 @@
-"""What scoring ignores in an answer: case, punctuation, articles and spacing."""
+"""What is ignored when texts are compared: case, punctuation, spacing, and in an answer also articles."""
 
 import functools
 import re
 import string
 
 WITHOUT_PUNCTUATION = str.maketrans("", "", string.punctuation)
+# Thai, Lao, Myanmar, Khmer, Japanese and Chinese have no spaces between words.
+UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"
+TERM = re.compile(rf"[{UNSPACED}]|[^\W{UNSPACED}]+")
 ARTICLES = re.compile(r"\b(?:an?|the)\b")
 
 
@@ -12,3 +15,8 @@ ARTICLES = re.compile(r"\b(?:an?|the)\b")
 def normalize_answer(text: str) -> str:
     """The text in lower case, without ASCII punctuation, English articles or extra spaces, as SQuAD has it."""
     return " ".join(ARTICLES.sub(" ", text.lower().translate(WITHOUT_PUNCTUATION)).split())
+
+
+def search_terms(text: str) -> list[str]:
+    """A text's words in lower case. In a script without spaces, each character is one."""
+    return TERM.findall(text.casefold())

@@ -81,14 +81,22 @@ class DataArguments(LayoutArguments):
         return sources
 
 
-def read_splits(data: DataArguments, wanted: set[str], cache_dir: str | None = None) -> Splits:
-    """Read the `wanted` splits, hold out a part for validation, and draw the --max_*_samples."""
+def read_splits(
+    data: DataArguments, wanted: set[str], cache_dir: str | None = None, has_teacher: bool = False
+) -> Splits:
+    """Read the `wanted` splits, hold out a part for validation, and draw the --max_*_samples.
+
+    With a teacher, the training questions need no answers.
+    """
     sources = data.sources_by_split(wanted, cache_dir)
     data.check_language_names([source.name for split in sources for source in sources[split]])
-    read = {split: [part for source in sources[split] for part in _read(source, split, data)] for split in sources}
-    names = [dataset.name.casefold() for dataset in read["predict"]]
-    if repeated := [name for name in names if names.count(name) > 1]:
-        raise InputError(f"A test file's unlabelled part is named {repeated[0]}, as another file is. Use NAME=SOURCE.")
+    read = {
+        split: [part for source in sources[split] for part in _read(source, split, data, has_teacher)]
+        for split in sources
+    }
+    for names in ([dataset.name.casefold() for dataset in datasets] for datasets in read.values()):
+        if repeated := [name for name in names if names.count(name) > 1]:
+            raise InputError(f"A file's unlabelled part is named {repeated[0]}, as another file is. Use NAME=SOURCE.")
     # Hidden labels cannot show whether a test set has unanswerable questions, so it follows the other data.
     others_abstain = any(questions.may_abstain for questions in read["train"] + read["eval"])
 
@@ -114,12 +122,21 @@ def arrange_splits(
     then cut by `draw`, and the user is warned of passages that two splits share.
     """
     if share := data.validation_split:
-        draws = (held_out_keys(set(units_of(part)), share, data.subset_seed, unit, part.name) for part in read["train"])
+        draws = (
+            held_out_keys(set(units_of(part)), share, data.subset_seed, unit, part.name)
+            for part in read["train"]
+            if part.labelled
+        )
         held = set[str]().union(*draws)
+        if not held:
+            raise InputError("--validation_split needs a training file that has answers.")
         pairs = [partition(dataset, held) for dataset in read["train"]]
         if emptied := [kept.name for kept, _ in pairs if not len(kept)]:
             raise InputError(f"All {unit} of {emptied[0]} are held out, by it or by another file. Lower the share.")
-        read = read | {"train": [kept for kept, _ in pairs], "eval": read["eval"] + [part for _, part in pairs]}
+        read = read | {
+            "train": [kept for kept, _ in pairs],
+            "eval": read["eval"] + [part for _, part in pairs if part.labelled],
+        }
     splits = {split: [draw(dataset, split) for dataset in read[split] if split in wanted] for split in read}
     check_submission_ids({dataset.name: dataset.ids for dataset in splits["predict"] if not dataset.labelled})
     trained, validated = passages_of(splits["train"]), passages_of(splits["eval"])
@@ -130,22 +147,24 @@ def arrange_splits(
     return splits
 
 
-def _read(source: Source, split: str, data: DataArguments) -> list[QuestionSet]:
-    """A test file's unlabelled questions become a dataset of their own, so that they too are answered."""
+def _read(source: Source, split: str, data: DataArguments, has_teacher: bool) -> list[QuestionSet]:
+    """Where a file's unlabelled questions can be answered or taught, they become a dataset of their own."""
+    takes_unlabelled = split == "predict" or (split == "train" and has_teacher)
     questions, repairs = data.read(source, "unanswerable" if data.version_2_with_negative else None)
-    if not questions.labelled and split != "predict":
+    if not questions.labelled and not takes_unlabelled:
         raise InputError(
             f"{source.location} has no answers, so it can only be a --test_file. "
             "If they have another name, pass --columns answers=NAME. "
             'If all its questions are unanswerable, mark them with "is_impossible": true.'
         )
+    aside = QuestionSet(f"{source.name}-unlabelled", repairs.unlabelled, labelled=False)
+    parts = [questions, aside] if takes_unlabelled and repairs.unlabelled else [questions]
     if split == "train":
-        return [replace(questions, examples=[example for example in questions.examples if example.question])]
+        return [replace(part, examples=[example for example in part.examples if example.question]) for part in parts]
     warn_of_script(questions)
     if not questions.labelled:
         logger.info(f"{source.name} has no answers, so it is predicted and not scored.")
-    aside = QuestionSet(f"{source.name}-unlabelled", repairs.unlabelled, labelled=False)
-    return [questions, aside] if split == "predict" and repairs.unlabelled else [questions]
+    return parts
 
 
 def _contexts(questions: QuestionSet) -> list[str]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,8 @@ from ..errors import InputError, first_line, logger, some_of
 from ..numerics import Floats
 from ..pages.candidates import PageInput
 from ..storage.run_directory import STARTED
-from ..storage.weights import weights_fingerprint
+from ..storage.weights import is_adapter, weights_fingerprint
+from .adapters import base_of, has_adapter, load_adapter, restore_adapter
 from .batching import MODEL_INPUTS, Batch, Collator
 from .families import TOKEN_TYPES, accepts_token_types, check_length, choose_inputs, freeze_lowest
 from .inference import LogitsFunction
@@ -65,6 +66,7 @@ class Checkpoint:
     missing: tuple[str, ...] = ()  # Weights that the files lack, and that are random.
     averaged_with: dict[str, str] = field(default_factory=dict)  # The fingerprints of the others in a mean.
     folder: Path = Path()  # Where its files are.
+    adapter: str | None = None  # Which of the model's adapters it is, if that is shared.
 
     @property
     def takes_token_types(self) -> bool:
@@ -84,7 +86,8 @@ class Checkpoint:
         """Quantise the model. After this it can neither be trained nor saved."""
         probe = self.tokenizer(*PROBE, return_tensors="pt", return_token_type_ids=self.takes_token_types)
         length = getattr(self.model.config, "max_position_embeddings", 512) - 2
-        quantize(self.model, {name: ids[:, :length] for name, ids in probe.items()})
+        model = self.model.merge_and_unload() if has_adapter(self.model) else self.model  # It merges in place.
+        quantize(model, {name: ids[:, :length] for name, ids in probe.items()})
 
 
 def load_checkpoint(
@@ -93,16 +96,20 @@ def load_checkpoint(
     trains: bool,
     for_pages: bool | None = False,
     page_input: PageInput = "bare",
+    shared: dict[str, Checkpoint] | None = None,
 ) -> Checkpoint:
     """Load and check a model. With `for_pages` it has an answer-type head; with None, if it was saved with one.
 
-    A model that gains that head here reads pages as `page_input` says.
+    A model that gains that head here reads pages as `page_input` says. An adapter is merged into its base, unless
+    `shared` is given, which then keeps one copy of each base for all of its adapters.
     """
     name = arguments.model_name_or_path
     if (Path(name) / STARTED).exists():
         raise InputError(f"The run in {name} has not finished. Let it end, or start its command again.")
     if not Path(name).is_dir() and (name.startswith((".", "/", "~")) or name.count("/") > 1):
         raise InputError(f"--model_name_or_path {name}: no such directory.")
+    if is_adapter(Path(name)):
+        return _load_adapted(arguments, max_seq_length, trains, bool(for_pages), shared)
     where: dict[str, Any] = {"cache_dir": arguments.cache_dir, "revision": arguments.model_revision}
     options: dict[str, Any] = {**where, "trust_remote_code": arguments.trust_remote_code}
     with _loading(name):
@@ -157,6 +164,32 @@ def load_checkpoint(
     )
 
 
+def _load_adapted(
+    arguments: ModelArguments, max_seq_length: int, trains: bool, for_pages: bool, shared: dict[str, Checkpoint] | None
+) -> Checkpoint:
+    folder = Path(arguments.model_name_or_path)
+    if for_pages:
+        raise InputError(f"{folder} is an adapter, and cannot read pages. Make it a checkpoint with --merge_adapter.")
+    name, revision, expected = base_of(folder)
+    of_base = replace(arguments, model_name_or_path=name, model_revision=revision, freeze_layers=None)
+    key = f"{name}@{revision}"
+    base = (shared or {}).get(key) or load_checkpoint(of_base, max_seq_length, trains=True)
+    if expected not in (None, base.fingerprint):
+        raise InputError(f"The weights of {name} have changed since the adapter {folder} was trained on them.")
+    with _loading(str(folder)):
+        model, adapter = load_adapter(base.model, folder)
+    check_finite(model, str(folder))
+    adapted = Checkpoint(model, base.tokenizer, weights_fingerprint(folder), folder=folder, adapter=adapter)
+    if shared is not None:
+        model.requires_grad_(True)  # Autocast keeps its half-precision copy only of such weights.
+        shared[key] = replace(base, model=model)
+        return adapted
+    merged = model.merge_and_unload().requires_grad_(True)
+    if trains and arguments.freeze_layers is not None:
+        freeze_lowest(merged, arguments.freeze_layers)
+    return replace(adapted, model=merged, adapter=None)
+
+
 def _start_on_pages(model: Any, page_input: PageInput, is_reader: bool) -> None:
     """Note in the config how the model reads pages, in place of what an ancestor's config may have said."""
     for key in ("page_input", "answer_evidence"):
@@ -176,6 +209,9 @@ def check_finite(model: nn.Module, name: str) -> None:
 
 def restore_weights(model: Any, folder: Path) -> None:
     """Give a model the weights that it was saved with in `folder`, all of them."""
+    if has_adapter(model):
+        restore_adapter(model, folder)
+        return
     with _loading(str(folder)):
         # from_pretrained knows the older names, such as LayerNorm.gamma, under which some weights are saved.
         saved, report = type(model).from_pretrained(folder, config=model.config, output_loading_info=True)

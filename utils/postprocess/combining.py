@@ -5,16 +5,19 @@ and the score of giving no answer. The answer is the span (i <= j) with the high
 One model is a product of one, so every stage decodes through here.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
+from ..data.examples import Example
 from ..errors import InputError
 from ..numerics import Floats, log_sum_exp, softmax
 from ..storage.logits import DatasetLogits, QuestionLogits
 from .alignment import Alignment, align
 from .decoding import DecodingArguments, Prediction, best_spans
+from .routing import Router
 
 CombinedScores = tuple[Floats, float]
 
@@ -49,13 +52,25 @@ def weighted_product(experts: Alignment, combination: "Combination") -> Combined
     return np.einsum("e,enk->nk", weights, experts.scores), (weights @ experts.nulls).min()
 
 
+def mean_of_chosen(experts: Alignment, combination: "Combination") -> CombinedScores:
+    """The product of only those experts that were chosen, as a mean, so that one and several have the same scale."""
+    return experts.scores.mean(axis=0), experts.nulls.mean(axis=0).min()
+
+
 METHODS = {
     "product": product_of_experts,
     "mixture": mixture_of_experts,
     "weighted": weighted_product,
     "gate": weighted_product,
+    "route": mean_of_chosen,
+    "best": mean_of_chosen,
 }
-FITTED_METHODS = ("weighted", "gate")  # By weight_fitting.py, on the validation files.
+CHOOSING_METHODS = (
+    "route",
+    "best",
+)  # selection.py fits these on the validation files, and weight_fitting.py the others.
+FITTED_METHODS = ("weighted", "gate", *CHOOSING_METHODS)
+SUMMING_METHODS = ("product", "weighted", "gate")  # Their scores grow with the number of experts.
 GATE_FEATURES = ("confidence", "entropy", "agreement")
 
 
@@ -63,23 +78,48 @@ GATE_FEATURES = ("confidence", "entropy", "agreement")
 class Combination:
     """A method with its fitted numbers.
 
-    `weights` average 1, and are equal if empty. `gate` has a coefficient for each of GATE_FEATURES.
+    `weights` average 1, and are equal if empty; for `best` they are 1 or 0. `gate` has a coefficient for each of
+    GATE_FEATURES.
     """
 
     method: str = "product"
     weights: tuple[float, ...] = ()
     gate: tuple[float, ...] = ()
+    router: Router | None = None
 
     def __post_init__(self) -> None:
         if self.method not in METHODS:
             raise InputError(f"{self.method} is not a way to combine experts. Choose from {', '.join(METHODS)}.")
 
-    def predict(self, rows: Sequence[QuestionLogits], decoding: DecodingArguments) -> Prediction:
-        """The best spans of one question, given each expert's logits for it."""
+    @classmethod
+    def of(cls, definition: Mapping[str, Any]) -> "Combination":
+        """The combination that an ensemble.json describes."""
+        router = Router(**definition["router"]) if definition.get("router") else None
+        return cls(definition["method"], tuple(definition["weights"]), tuple(definition.get("gate", ())), router)
+
+    def chosen(self, example: Example, count: int) -> list[int]:
+        """Those of the `count` experts that answer this question."""
+        if self.router and (expert := self.router.expert_for(example)) is not None:
+            return [expert]
+        return [expert for expert in range(count) if self.method != "best" or not self.weights or self.weights[expert]]
+
+    def combine(self, rows: Sequence[QuestionLogits], decoding: DecodingArguments) -> tuple[Alignment, Floats, float]:
+        """The `chosen` experts' logits for one question on one axis, and their combined scores."""
         experts = align(rows, decoding)
-        combine = METHODS[self.method] if experts.real.any() else product_of_experts  # No softmax over no tokens.
-        scores, null = combine(experts, self)
+        method = METHODS[self.method] if experts.real.any() else product_of_experts  # No softmax over no tokens.
+        return experts, *method(experts, self)
+
+    def predict(self, rows: Sequence[QuestionLogits], decoding: DecodingArguments) -> Prediction:
+        """The best spans of one question, given each `chosen` expert's logits for it."""
+        experts, scores, null = self.combine(rows, decoding)
         return Prediction(best_spans(experts.offsets, scores, experts.limits, decoding.n_best_size), float(null))
+
+    def predict_question(
+        self, experts: Sequence[DatasetLogits], number: int, decoding: DecodingArguments
+    ) -> Prediction:
+        """The best spans of one question of a dataset, given all experts' logits."""
+        chosen = self.chosen(experts[0].questions.examples[number], len(experts))
+        return self.predict([experts[expert].rows[number] for expert in chosen], decoding)
 
     def predict_without_each(self, rows: Sequence[QuestionLogits], decoding: DecodingArguments) -> list[Prediction]:
         """A weighted product's predictions less each expert in turn, while the others keep their weights."""
@@ -106,7 +146,7 @@ def predict_dataset(
     experts: Sequence[DatasetLogits], decoding: DecodingArguments, combination: Combination = PRODUCT
 ) -> list[Prediction]:
     """A prediction for each question. The experts must hold the same questions in the same order."""
-    return [combination.predict(rows, decoding) for rows in zip(*(expert.rows for expert in experts), strict=True)]
+    return [combination.predict_question(experts, number, decoding) for number in range(len(experts[0].rows))]
 
 
 def gate_features(log_probabilities: Floats) -> Floats:

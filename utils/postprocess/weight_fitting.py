@@ -4,7 +4,7 @@ Likelihood uses every question's whole distribution. F1 would be a step function
 few hundred questions.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +16,7 @@ from ..storage.logits import DatasetLogits
 from .alignment import align
 from .combining import GATE_FEATURES, Combination, gate_features
 from .decoding import DecodingArguments, Prediction
+from .selection import Validation, fit_router, select_members
 from .thresholds import FOLDS
 
 MOST_QUESTIONS = 2000  # Plenty for a few numbers.
@@ -40,9 +41,19 @@ def fit_and_cross_validate(
 
 
 def fit_folds(
-    method: str, datasets: Sequence[Sequence[DatasetLogits]], decoding: DecodingArguments
+    method: str,
+    datasets: Sequence[Sequence[DatasetLogits]],
+    decoding: DecodingArguments,
+    trained_on: Sequence[Collection[str]] = (),
 ) -> tuple[Combination, dict[str, Combination]]:
-    """The combination fitted on all of `datasets[d][expert]`, and for each context one that was fitted without it."""
+    """The combination fitted on all of `datasets[d][expert]`, and for each context one that was fitted without it.
+
+    `trained_on` names each expert's own training data, which the router matches with the datasets' names.
+    """
+    if method == "best":
+        return select_members(Validation(datasets, decoding))
+    if method == "route":
+        return fit_router(Validation(datasets, decoding), trained_on or [()] * len(datasets[0]))
     questions = list(_fitting_questions(datasets, decoding))
     known = {question.context for question in questions}
     if len(known) < 2:
@@ -63,7 +74,7 @@ def predict_by_context(
 ) -> list[Prediction]:
     """A prediction for each question, by the combination that `fits` has for its context."""
     return [
-        fits[example.context].predict([expert.rows[number] for expert in experts], decoding)
+        fits[example.context].predict_question(experts, number, decoding)
         for number, example in enumerate(experts[0].questions.examples)
     ]
 

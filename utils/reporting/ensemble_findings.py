@@ -45,6 +45,10 @@ def ensemble_findings(
     reference = choose_reference(findings.results, [names[len(experts)]] if baseline else [], experts)
     findings.add_comparisons(rows, without_one, reference, compare_rows)
     findings.fitted.append(weight_table(experts, {name: row.combination for name, row in rows.items()}))
+    if ensemble.combination.router:
+        findings.fitted.append(routing_table(ensemble, experts))
+    is_best = ensemble.combination.method == "best"
+    findings.caution_if_below(experts, "Consider that member alone" + ("." if is_best else ", or --method best."))
     add_cases(findings, {name: rows[name] for name in [reference, *experts, ENSEMBLE]})
     return findings
 
@@ -78,6 +82,28 @@ def weight_table(experts: Sequence[str], combinations: Mapping[str, Combination]
         terms = " ".join(f"{value:+.2f} {feature}" for feature, value in zip(GATE_FEATURES, gate, strict=True))
         note += f" For each question the gate multiplies an expert's weight by exp({terms})."
     return Table("Weights:", rows, note)
+
+
+def routing_table(ensemble: Row, experts: Sequence[str]) -> Table:
+    """For each dataset, the share of its questions that go to each expert alone, and to all of them."""
+    rows = [["dataset", *experts, "unsure: all"]]
+    for split in SPLITS:
+        fits = ensemble.fold_fits if split == "eval" else {}
+        for dataset in ensemble.answered[split]:
+            examples = dataset.questions.examples
+            chosen = [
+                fits.get(example.context, ensemble.combination).chosen(example, len(experts)) for example in examples
+            ]
+            counts = np.bincount(
+                [few[0] if len(few) == 1 else len(experts) for few in chosen], minlength=len(experts) + 1
+            )
+            rows.append(
+                [
+                    f"{SPLIT_TITLES[split].lower()}: {dataset.name}",
+                    *(f"{count / len(examples):.0%}" for count in counts),
+                ]
+            )
+    return Table("Where the router sends the questions:", rows)
 
 
 def add_calibration(findings: Findings, splits: Mapping[str, Confidences]) -> float:

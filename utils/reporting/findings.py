@@ -63,6 +63,19 @@ class Findings:
     curves: dict[str, Curves] = field(default_factory=dict)  # By split.
     cases: list[dict[str, Any]] = field(default_factory=list)
     disagreements: int = 0  # Of which `cases` is a sample.
+    cautions: list[str] = field(default_factory=list)  # Sentences that end the tables, and open the report.
+
+    def caution_if_below(self, members: Sequence[str], remedy: str) -> None:
+        """Say so if the combination is worse than its best member. The `remedy` is offered only for validation."""
+        for split in filter(lambda split: f"{split}_f1" in self.results[self.combined], SPLITS):
+            scores = {name: self.results[name][f"{split}_f1"] for name in [*members, self.combined]}
+            best = max(members, key=scores.__getitem__)
+            if len(members) > 1 and round(scores[self.combined], 2) < round(scores[best], 2):
+                self.cautions.append(
+                    f"On the {SPLIT_TITLES[split].lower()} files the {self.combined} is below its best member: "
+                    f"{scores[self.combined]:.2f} F1, where {best} alone has {scores[best]:.2f}."
+                    + (f" {remedy}" if split == "eval" else "")
+                )
 
     def intervals(self, comparisons: Sequence[Comparison], gains: bool = True) -> list[Table]:
         """Tables of the comparisons of F1. `results.csv` has exact match too."""

@@ -48,6 +48,7 @@ def stack_findings(
         )
         findings.curves[split] = page_curves(split, rows)
     findings.add_comparisons(rows, without_one, reference, compare_page_rows)
+    findings.caution_if_below(readers, "That is the mean of long and short F1. Consider that reader alone.")
     add_page_cases(findings, {name: rows[name] for name in [reference, *rows] if name != FIRST_PARAGRAPH})
     cells = [["model", "type weight", "word weight", "long threshold", "short threshold"]]
     for name, row in rows.items():

@@ -45,7 +45,8 @@ class Summary:
 
         path, comparisons = self.directory.path, findings.comparisons + findings.left_out
         write_definition(path, self.members, findings.definition)
-        write_text(path / TABLES, markdown([*findings.scores, *findings.intervals(comparisons), *findings.fitted]))
+        tables = markdown([*findings.scores, *findings.intervals(comparisons), *findings.fitted])
+        write_text(path / TABLES, tables + "".join(f"\n{caution}\n" for caution in findings.cautions))
         rows = spreadsheet_rows(comparisons, findings.few_shot, findings.fitted_on_validation)
         write_csv(path / "results.csv", rows, "utf-8-sig")  # The byte-order mark makes Excel read it as UTF-8.
         write_text(path / "report.html", render_report(path.resolve().name, findings))

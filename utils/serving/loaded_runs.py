@@ -11,8 +11,9 @@ import torch
 from ..command_line import build
 from ..data.examples import Example, QuestionSet
 from ..errors import InputError
+from ..models.adapters import using_adapter
 from ..models.batching import CPU_MICRO_BATCH_TOKENS, INFERENCE_BATCH_SIZE
-from ..models.checkpoints import ModelArguments, load_checkpoint, logits_function
+from ..models.checkpoints import Checkpoint, ModelArguments, load_checkpoint, logits_function
 from ..models.families import longest_window
 from ..models.hardware import attention_for_any_length, choose_precision, on_cpu
 from ..models.inference import by_question, inference_batches, window_outputs
@@ -48,16 +49,25 @@ class Runtime:
 
 
 class LoadedRun:
-    """A model with its stage's settings. `record` is the stage's run.json, and empty for a model from elsewhere."""
+    """A model with its stage's settings. `record` is the stage's run.json, and empty for a model from elsewhere.
 
-    def __init__(self, name: str, runtime: Runtime, expected_weights: str | None = None) -> None:
+    Adapters that are given the same `bases` share one copy of their base model.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        runtime: Runtime,
+        expected_weights: str | None = None,
+        bases: dict[str, Checkpoint] | None = None,
+    ) -> None:
         self.path, self.runtime, is_member = Path(name), runtime, expected_weights is not None
         self.record = read_record_if_any(self.path) if expected_weights is None else read_finished(self.path)
         self.flags: dict[str, Any] = self.record.get("arguments", {})
         self.reads_pages = self.record.get("kind") == "pages"
         self.window_settings = build(WindowArguments, self.flags)
         if self.record and not weights_fingerprint(self.path):  # It saved logits for a model that is elsewhere.
-            if self.flags.get("do_train") or self.flags.get("average_with"):
+            if any(self.flags.get(flag) for flag in ("do_train", "average_with", "merge_adapter")):
                 raise InputError(f"The weights in {self.path} are gone. Its logits cannot answer new questions.")
             name = self.linked("model_name_or_path")
             expected_weights = expected_weights or self.record["weights_fingerprint"]
@@ -65,7 +75,7 @@ class LoadedRun:
             name, self.flags.get("model_revision", "main"), runtime.trust_remote_code, runtime.cache_dir
         )
         self.checkpoint = load_checkpoint(
-            model, 0, False, self.reads_pages, self.flags.get("page_input") or "candidates"
+            model, 0, False, self.reads_pages, self.flags.get("page_input") or "candidates", bases
         )
         if expected_weights not in (None, self.checkpoint.fingerprint) and not has_weights(
             self.checkpoint.folder, str(expected_weights)
@@ -102,5 +112,9 @@ class LoadedRun:
             windows, INFERENCE_BATCH_SIZE, CPU_MICRO_BATCH_TOKENS if device.type == "cpu" else 0
         )
         logits_of, dtype = logits_function(self.checkpoint.model, device), FLOAT_TYPES.get(self.runtime.precision)
-        with attention_for_any_length(), torch.autocast(device.type, dtype, enabled=dtype is not None):
+        with (
+            using_adapter(self.checkpoint.model, self.checkpoint.adapter),
+            attention_for_any_length(),
+            torch.autocast(device.type, dtype, enabled=dtype is not None),
+        ):
             return by_question(windows, dict(window_outputs(logits_of, windows, batches, self.checkpoint.collator())))

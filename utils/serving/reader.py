@@ -4,7 +4,6 @@ import itertools
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any, cast
 
 from ..command_line import build
@@ -13,18 +12,17 @@ from ..data.examples import Example
 from ..data.fields import check_lengths, text_field
 from ..data.formats import is_page
 from ..data.html_text import HtmlText, is_html, parse_html
-from ..data.json_files import read_json
-from ..errors import InputError, logger
+from ..errors import InputError
 from ..models.batching import groups
+from ..models.checkpoints import Checkpoint
 from ..pages.examples import Page
 from ..pages.formats import parse_page
 from ..pages.from_text import page_of_html, page_of_text
-from ..pages.scoring import UNFITTED_THRESHOLD
-from ..postprocess.combining import Combination, predict_dataset
+from ..postprocess.combining import Combination
 from ..postprocess.decoding import DecodingArguments, Prediction, probabilities
 from ..postprocess.scoring import null_threshold
-from ..storage.run_directory import read_finished, run_fingerprint
-from ..storage.saved_runs import DEFINITION, SPLITS, read_definition
+from ..storage.logits import QuestionLogits
+from .definitions import open_definition
 from .loaded_runs import LoadedRun, Runtime
 from .page_reader import PageReader
 
@@ -58,22 +56,13 @@ class Reader:
         trust_remote_code: bool = False,
         cache_dir: str | None = None,
     ) -> None:
-        name = os.path.expanduser(model)  # noqa: PTH111  (Path would drop the ./ that tells a directory from a Hub id.)
         runtime = Runtime.choose(device, precision, trust_remote_code=trust_remote_code, cache_dir=cache_dir)
-        if Path(name, DEFINITION).exists():
-            definition = read_definition(Path(name))
-            self.members = [
-                LoadedRun(
-                    os.path.normpath(Path(name).resolve() / member["path"]), runtime, member["weights_fingerprint"]
-                )
-                for member in definition["members"]
-            ]
-            _check_members_unchanged(Path(name), definition, self.members)
-        else:
-            self.members = [LoadedRun(name, runtime)]
-            definition = _definition_of_one(self.members[0])
-        self.definition: dict[str, Any] = {"abstains": _did_abstain(Path(name), self.members)} | definition
-        self._pages = PageReader(self.members, definition) if definition["method"] in ("stack", "learned") else None
+        self.definition, members = open_definition(model)
+        # A lone adapter is faster merged into its base, and int8 needs that.
+        bases: dict[str, Checkpoint] | None = {} if len(members) > 1 and runtime.precision != "int8" else None
+        self.members = [LoadedRun(member.name, runtime, member.expected_weights, bases) for member in members]
+        is_stack = self.definition["method"] in ("stack", "learned")
+        self._pages = PageReader(self.members, self.definition) if is_stack else None
 
     @property
     def reads_pages(self) -> bool:
@@ -149,7 +138,7 @@ class Reader:
                 yield _in_source(item, results)
             return
         definition, decoding = self.definition, build(DecodingArguments, self.definition)
-        combination = Combination(definition["method"], tuple(definition["weights"]), tuple(definition.get("gate", ())))
+        combination = Combination.of(definition)
         search = replace(
             decoding,
             max_answer_length=max_answer_len or decoding.max_answer_length,
@@ -159,14 +148,25 @@ class Reader:
         threshold = null_threshold(decoding, {}) if abstains else None
         examples = cast(Iterable[Example], items)  # `parse` gives pages only to a stack.
         for group in groups(examples, QUESTIONS_A_GROUP, lambda example: len(example.context), CHARACTERS_A_GROUP):
-            predictions = predict_dataset(
-                [member.logits(group, window_changes) for member in self.members], search, combination
-            )
-            for example, prediction in zip(group, predictions, strict=True):
+            for example, rows in zip(group, self._read(group, combination, window_changes), strict=True):
+                prediction = combination.predict(rows, search)
                 results = _results(
                     example, prediction, threshold, decoding.n_best_size, definition.get("temperature", 1.0)
                 )
                 yield _in_source(example, results[:top_k])
+
+    def _read(
+        self, examples: Sequence[Example], combination: Combination, window_changes: Mapping[str, int] | None
+    ) -> list[list[QuestionLogits]]:
+        """For each question, the logits of the members that are chosen for it. The others do not read it."""
+        chosen = [combination.chosen(example, len(self.members)) for example in examples]
+        rows: list[list[QuestionLogits]] = [[] for _ in examples]
+        for expert, member in enumerate(self.members):
+            if numbers := [number for number, experts in enumerate(chosen) if expert in experts]:
+                logits = member.logits([examples[number] for number in numbers], window_changes)
+                for number, row in zip(numbers, logits.rows, strict=True):
+                    rows[number].append(row)
+        return rows
 
 
 def _as_page(item: Example | Page) -> Page:
@@ -224,38 +224,3 @@ def _records(question: Any, context: Any) -> tuple[list[Any], bool]:
 
 def _is_list(value: Any) -> bool:
     return isinstance(value, Iterable) and not isinstance(value, str | Mapping)
-
-
-def _check_members_unchanged(path: Path, definition: Mapping[str, Any], members: Sequence[LoadedRun]) -> None:
-    """Refuse a member that has been saved again with other windows. Version 0.1 kept only a hash of all its flags."""
-    fingerprints = read_finished(path)["inputs"]
-    for number, (listed, member) in enumerate(zip(definition["members"], members, strict=True), 1):
-        for name, value in listed.get("reading", {}).items():
-            if member.flags.get(name) != value:
-                raise InputError(
-                    f"{member.path} has changed since the ensemble was fitted: --{name} was {value} and is now "
-                    f"{member.flags.get(name)}. Restore it, or run the later stages again."
-                )
-        if "reading" not in listed and run_fingerprint(member.record) != fingerprints.get(f"member {number}"):
-            logger.warning(f"{member.path} has been saved again since {path} was fitted, so its answers may differ.")
-
-
-def _did_abstain(path: Path, members: Sequence[LoadedRun]) -> bool:
-    """Whether a run's own predictions could be empty. Version 0.1 shows that only by a threshold in its results."""
-    if not members[0].record:
-        return False
-    results = (read_json(file) for split in SPLITS if (file := path / f"{split}_results.json").exists())
-    said = members[0].record.get("abstains") or members[0].flags.get("version_2_with_negative")
-    return bool(said) or any(key.endswith("null_score_diff_threshold") for figures in results for key in figures)
-
-
-def _definition_of_one(run: LoadedRun) -> dict[str, Any]:
-    """One model is an ensemble of one, with the decoding of its stage and the thresholds tuned there."""
-    path = run.path / "eval_results.json"
-    tuned = read_json(path) if run.record and path.exists() else {}
-    definition = run.flags | {"method": "stack" if run.reads_pages else "product"}
-    definition |= {"weights": [1.0], "word_weights": [1.0]}
-    for kind in ("long", "short") if run.reads_pages else ():
-        given = tuned.get(f"eval_{kind}_threshold", run.flags[f"{kind}_threshold"])
-        definition[f"{kind}_threshold"] = UNFITTED_THRESHOLD if given is None else given
-    return definition | {"null_score_diff_threshold": null_threshold(build(DecodingArguments, run.flags), tuned)}

@@ -15,7 +15,7 @@ from ..data.examples import digest
 from ..data.json_files import read_json
 from ..errors import InputError, logger
 from ..files import check_format_version, write_json
-from .run_files import SAVED_MODEL, SUMMARIES, checkpoints_in, matching, recorded_files, remove
+from .run_files import ADAPTER_FILES, SAVED_MODEL, SUMMARIES, checkpoints_in, matching, recorded_files, remove
 from .versions import code_version, library_versions
 from .weights import weight_files
 
@@ -27,7 +27,7 @@ RESULT_FOLDERS = ("eval", "predict", "scores")
 # Flags that cannot change a result. Paths are among them, since inputs are compared by their fingerprints.
 INCIDENTAL = frozenset(
     """output_dir overwrite_output_dir resume_from_checkpoint model_name_or_path train_file validation_file test_file
-    score_file hard_negatives_from candidates_from experts baseline readers compare average_with
+    score_file hard_negatives_from candidates_from experts baseline readers compare average_with teacher
     cache_dir overwrite_cache preprocessing_num_workers disable_tqdm report_to run_name
     log_level logging_steps logging_strategy logging_first_step save_total_limit per_device_eval_batch_size
     dataloader_num_workers local_rank keep_freed_memory""".split()  # noqa: SIM905
@@ -43,6 +43,8 @@ LATER_FLAGS: dict[str, Any] = {
     "keep_first_paragraph": False,
     "numbers": None,
     "method": "average",
+    "lora_rank": None,
+    "merge_adapter": False,
 }
 
 
@@ -191,7 +193,10 @@ class RunDirectory:
         if "files" not in earlier and "members" in self.record:
             lost = [name for name in SUMMARIES if not (self.path / name).exists()]
         lost = [name for name in lost if not name.startswith("checkpoint-")]
-        return moved or (bool(lost) and not any(fnmatch(name, pattern) for name in lost for pattern in SAVED_MODEL))
+        return moved or (
+            bool(lost)
+            and not any(fnmatch(name, pattern) for name in lost for pattern in (*SAVED_MODEL, *ADAPTER_FILES))
+        )
 
     def _patterns_of(self, files: Iterable[Path]) -> list[str]:
         return [glob.escape(path.relative_to(self.path).as_posix()) for path in files]

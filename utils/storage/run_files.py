@@ -8,8 +8,10 @@ from typing import Any
 WEIGHT_FILES = ("model.safetensors", "model-*-of-*.safetensors", "model.safetensors.index.json")
 TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja")
 MODEL_FILES = (*WEIGHT_FILES, *TOKENIZER_FILES, "config.json")
+ADAPTER_WEIGHTS, ADAPTER_CONFIG, ADAPTER_BASE = "adapter_model.safetensors", "adapter_config.json", "adapter_base.json"
+ADAPTER_FILES = (ADAPTER_WEIGHTS, ADAPTER_CONFIG, ADAPTER_BASE)
 SAVED_MODEL = (*MODEL_FILES, "training_args.bin", "trainer_state.json", "train_results.json")
-IN_A_CHECKPOINT = (*SAVED_MODEL, "optimizer.pt", "scheduler.pt", "scaler.pt", "rng_state*.pth")
+IN_A_CHECKPOINT = (*SAVED_MODEL, *ADAPTER_FILES, "optimizer.pt", "scheduler.pt", "scaler.pt", "rng_state*.pth")
 CHECKPOINTS = "checkpoint-[0-9]*"
 SUMMARIES = ("ensemble.json", "results.md", "results.csv", "report.html")
 ANSWERS = ("predictions.json", "nbest_predictions.json")

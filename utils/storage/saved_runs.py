@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -43,6 +44,7 @@ class SavedRun:
     fingerprint: str
     lineage: Lineage
     flags: Mapping[str, Any] = field(default_factory=dict, compare=False)
+    trained_on: Sequence[str] = ()  # The datasets of the model's last training.
 
     def read(self, split: str, name: str, like: DatasetLogits | None = None) -> DatasetLogits:
         """The logits of one dataset, checked against the run's weights."""
@@ -93,7 +95,17 @@ def _open_saved_run(path: Path, kind: str) -> SavedRun:
         raise InputError(f"{path} has logits for {found}, which {COMBINERS[found]} combines.")
     check_weights_beside(path, record["weights_fingerprint"])
     lineage, flags = recorded_lineage(record), record["arguments"]
-    return SavedRun(path, record["weights_fingerprint"], datasets, run_fingerprint(record), lineage, flags)
+    trained_on = _last_training(path, record)
+    return SavedRun(path, record["weights_fingerprint"], datasets, run_fingerprint(record), lineage, flags, trained_on)
+
+
+def _last_training(path: Path, record: Mapping[str, Any]) -> list[str]:
+    """The run's training datasets, or if it only saved logits, those of its model's run."""
+    link = record.get("links", {}).get("model_name_or_path")
+    if link and not record["datasets"].get("train"):
+        with suppress(InputError):
+            record = read_finished(path.resolve() / link)
+    return record.get("datasets", {}).get("train", [])
 
 
 def flags_of_members(paths: Sequence[str], names: Sequence[str]) -> dict[str, Any]:

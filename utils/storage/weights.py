@@ -5,8 +5,15 @@ from pathlib import Path
 from ..data.examples import digest
 from ..errors import InputError
 from ..files import file_hash
+from .run_files import ADAPTER_WEIGHTS
 
-WEIGHTS = ("model.safetensors", "model-*-of-*.safetensors", "pytorch_model.bin", "pytorch_model-*-of-*.bin")
+WEIGHTS = (
+    "model.safetensors",
+    "model-*-of-*.safetensors",
+    "pytorch_model.bin",
+    "pytorch_model-*-of-*.bin",
+    ADAPTER_WEIGHTS,
+)
 
 
 def weight_files(directory: Path) -> list[Path]:
@@ -15,6 +22,11 @@ def weight_files(directory: Path) -> list[Path]:
         if files := sorted(directory.glob(pattern)):
             return files
     return []
+
+
+def is_adapter(directory: Path) -> bool:
+    """Whether a checkpoint is only an adapter for another model."""
+    return [path.name for path in weight_files(directory)] == [ADAPTER_WEIGHTS]
 
 
 def weights_fingerprint(directory: Path) -> str:

@@ -1,4 +1,4 @@
-"""The flags of the two `Trainer` stages, and the defaults that depend on other flags."""
+"""The flags of the `Trainer` stages, and the defaults that depend on other flags."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -20,10 +20,12 @@ from ..pages.scoring import AnswerArguments
 from ..pages.splits import PAGE_ONLY_FLAGS, PageArguments, data_holds_pages
 from ..postprocess.decoding import DecodingArguments
 from ..storage.saved_runs import SPLITS
+from ..storage.weights import is_adapter
 from .sampling import SamplingArguments
 
 SHARED_DEFAULTS = {"save_total_limit": 2, "logging_steps": 0.1, "per_device_eval_batch_size": INFERENCE_BATCH_SIZE}
 VALIDATIONS = 4
+LORA_RATE = 2e-4
 # The paper's baseline moves windows of 512 tokens by about 128, and trains on one in fifty of those without an answer.
 WHOLE_PAGES = {"max_seq_length": 512, "doc_stride": 368, "empty_window_rate": 0.02}
 
@@ -36,6 +38,42 @@ class AveragingArguments:
         default_factory=list,
         metadata={"help": "Start from the mean of these checkpoints' weights and the model's, and save it."},
     )
+
+
+@dataclass(frozen=True)
+class AdapterArguments:
+    """The flags with which run_expert.py trains and merges LoRA adapters."""
+
+    lora_rank: int | None = field(
+        default=None,
+        metadata={
+            "help": f"Train and store only a LoRA adapter and the head. The rate is then {LORA_RATE} if not given."
+        },
+    )
+    merge_adapter: bool = field(
+        default=False, metadata={"help": "Save the adapter in --model_name_or_path as an ordinary checkpoint."}
+    )
+
+    def __post_init__(self) -> None:
+        check_range(self, "lora_rank", least=1)
+
+
+@dataclass(frozen=True)
+class TeacherArguments:
+    """The flags of run_distill.py."""
+
+    teacher: str = field(default="", metadata={"help": "A run, the output of run_ensemble.py, or a model on the Hub."})
+    teacher_temperature: float = field(
+        default=1.0, metadata={"help": "Divides the teacher's logits. Above 1 its distributions are softer."}
+    )
+    gold_weight: float = field(
+        default=0.5, metadata={"help": "The gold answer's share of the target, for a question that has one."}
+    )
+
+    def __post_init__(self) -> None:
+        check_range(self, "gold_weight", least=0, most=1)
+        if not self.teacher_temperature > 0:
+            raise InputError("--teacher_temperature must be above 0.")
 
 
 @dataclass(frozen=True)
@@ -96,6 +134,8 @@ class StageArguments:
     run: RunArguments
     training: TrainingArguments
     averaging: AveragingArguments = field(default_factory=AveragingArguments)
+    adapters: AdapterArguments = field(default_factory=AdapterArguments)
+    distilling: TeacherArguments = field(default_factory=TeacherArguments)
 
     @property
     def splits(self) -> set[str]:
@@ -105,7 +145,7 @@ class StageArguments:
     @property
     def saves_model(self) -> bool:
         """Whether the stage writes a checkpoint, and not only logits."""
-        return self.training.do_train or bool(self.averaging.average_with)
+        return self.training.do_train or bool(self.averaging.average_with) or self.adapters.merge_adapter
 
     @property
     def scored_splits(self) -> list[str]:
@@ -153,7 +193,7 @@ def wanted_splits(given: Flags, trains_unasked: bool) -> set[str]:
         wanted -= set() if trains_unasked else {"train"}
     if given.get("eval_strategy", "no") != "no" or given.get("load_best_model_at_end") or given.get("validation_split"):
         wanted.add("eval")
-    if not wanted and not (given.get("score_file") or given.get("average_with")):
+    if not wanted and not any(given.get(flag) for flag in ("score_file", "average_with", "merge_adapter")):
         raise InputError("Nothing to do. Give --do_train with --train_file, or a --validation_file or --test_file.")
     for split, flag in FILE_FLAGS.items():
         if given.get(flag) and split not in wanted and not (split == "train" and given.get("validation_split")):
@@ -168,6 +208,8 @@ def is_for_pages(given: Flags, wanted: set[str]) -> bool:
     )
     if for_pages and given.get("every_occurrence"):
         raise InputError("--every_occurrence is for plain questions. Pages have the offsets of their answers.")
+    if for_pages and given.get("lora_rank"):
+        raise InputError("--lora_rank is for experts on plain questions, and these files hold pages.")
     if not for_pages and (flags := [flag for flag in PAGE_ONLY_FLAGS if given.get(flag)]):
         raise InputError(f"--{flags[0]} is for Natural Questions pages, and these files hold plain questions.")
     return for_pages
@@ -185,7 +227,10 @@ def resolve_defaults(given: Flags, defaults: Mapping[str, Any], wanted: set[str]
         flags |= {"every_occurrence": True, "loss": flags.get("loss", "every_occurrence")}
     if flags.get("page_input") == "whole":
         flags = WHOLE_PAGES | flags
+    if flags.get("lora_rank"):
+        flags["learning_rate"] = given.get("learning_rate", LORA_RATE)
     flags |= {f"do_{split}": split in wanted for split in FILE_FLAGS}
+    _check_adapter_flags(flags)
     flags |= _validation_defaults(flags)
     flags |= _hardware_defaults(flags)
     _check_trainer_flags(flags)
@@ -200,6 +245,8 @@ def resolve_defaults(given: Flags, defaults: Mapping[str, Any], wanted: set[str]
         run=build(RunArguments, flags),
         training=_training_arguments(flags),
         averaging=build(AveragingArguments, flags),
+        adapters=build(AdapterArguments, flags),
+        distilling=build(TeacherArguments, flags),
     )
 
 
@@ -245,7 +292,7 @@ def _hardware_defaults(flags: Flags) -> Flags:
 
 def _check_inputs_survive(flags: Flags) -> None:
     output = Path(flags["output_dir"]).expanduser().resolve()
-    names = ("model_name_or_path", "resume_from_checkpoint", "hard_negatives_from", "candidates_from")
+    names = ("model_name_or_path", "resume_from_checkpoint", "hard_negatives_from", "candidates_from", "teacher")
     inputs = [(name, flags[name]) for name in names if flags.get(name)]
     for name, given in inputs + [("average_with", model) for model in flags.get("average_with", ())]:
         path = Path(given).resolve()
@@ -253,6 +300,15 @@ def _check_inputs_survive(flags: Flags) -> None:
             raise InputError(f"--output_dir is the directory of --{name}. A stage writes a new one.")
         if flags.get("overwrite_output_dir") and path.parent == output and path.name.startswith("checkpoint-"):
             raise InputError(f"--overwrite_output_dir would delete {given}. Choose another --output_dir.")
+
+
+def _check_adapter_flags(flags: Flags) -> None:
+    if flags.get("lora_rank") and not flags["do_train"]:
+        raise InputError("--lora_rank needs --do_train. A saved adapter is read without it.")
+    if flags.get("lora_rank") and (flags.get("average_with") or flags.get("merge_adapter")):
+        raise InputError("An adapter needs a saved base. Run --average_with or --merge_adapter as a stage of its own.")
+    if flags.get("merge_adapter") and not is_adapter(Path(flags.get("model_name_or_path", ""))):
+        raise InputError("--merge_adapter needs the directory of an adapter as --model_name_or_path.")
 
 
 def _check_trainer_flags(flags: Flags) -> None:

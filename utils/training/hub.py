@@ -8,7 +8,7 @@ from huggingface_hub import HfApi
 from transformers import TrainingArguments
 
 from ..errors import InputError, first_line
-from ..storage.run_files import MODEL_FILES
+from ..storage.run_files import ADAPTER_CONFIG, ADAPTER_WEIGHTS, MODEL_FILES
 
 
 def create_repository(training: TrainingArguments) -> str:
@@ -28,7 +28,7 @@ def upload_model(training: TrainingArguments, directory: Path) -> None:
         HfApi(token=training.hub_token).upload_folder(
             repo_id=repository,
             folder_path=directory,
-            allow_patterns=[*MODEL_FILES, "README.md"],
+            allow_patterns=[*MODEL_FILES, ADAPTER_WEIGHTS, ADAPTER_CONFIG, "README.md"],
             revision=training.hub_revision,
             commit_message="Upload a model trained with qa-experts",
         )

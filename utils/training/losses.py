@@ -40,6 +40,18 @@ def every_occurrence_loss(logits: WindowLogits, window: Batch) -> Tensor:
     return -(logits.start.log_softmax(dim=0)[starts] + logits.end.log_softmax(dim=0)[ends]).logsumexp(dim=0) / 2
 
 
+def distillation_loss(logits: WindowLogits, window: Batch) -> Tensor:
+    """-sum over tokens t of (q_start(t) log p_start(t) + q_end(t) log p_end(t)) / 2, for the target q.
+
+    q is the teacher's, mixed with any gold answer. A validation window has only its gold answer.
+    """
+    if "token_target" not in window:
+        return span_loss(logits, window)
+    start = functional.cross_entropy(logits.start, window["token_target"][:, 0])
+    end = functional.cross_entropy(logits.end, window["token_target"][:, 1])
+    return (start + end) / 2
+
+
 def span_and_type_loss(logits: WindowLogits, window: Batch) -> Tensor:
     """QuesBELM's: -log p(type) - log p_start(i) - log p_end(j), the last two only if the window has the short span."""
     has_span = window["answer_type"] == AnswerType.SHORT
@@ -57,6 +69,7 @@ def whole_page_loss(logits: WindowLogits, window: Batch) -> Tensor:
 # The first of each table is the default.
 QUESTION_LOSSES: dict[str, Loss] = {"span": span_loss, "every_occurrence": every_occurrence_loss}
 PAGE_LOSSES: dict[str, Loss] = {"span_and_type": span_and_type_loss}
+DISTILLATION_LOSSES: dict[str, Loss] = {"distillation": distillation_loss}
 WHOLE_PAGE_LOSSES: dict[str, Loss] = {"whole_page": whole_page_loss}
 
 

@@ -36,8 +36,12 @@ def write_model_card(
             f"Trained on {', '.join(trained_on)} for {length}, with batches of {batch}, "
             f"a learning rate of {training.learning_rate:g} and seed {training.seed}."
         )
+    if rank := arguments.adapters.lora_rank:
+        facts.append(f"It is a LoRA adapter of rank {rank} for that model, with an answer head.")
+    if teacher := arguments.distilling.teacher:
+        facts.append(f"Distilled from {Path(teacher).resolve().name if Path(teacher).is_dir() else teacher}.")
     if lineage.datasets:
-        facts.append(f"Labelled data that it has learnt from or was chosen on: {', '.join(lineage.datasets)}.")
+        facts.append(f"Data that it has learnt from or was chosen on: {', '.join(lineage.datasets)}.")
     facts.append(f"Reads windows of {windows.max_seq_length} tokens that overlap by {windows.doc_stride}.")
     parts = [
         f"---\n{yaml.safe_dump(metadata)}---",

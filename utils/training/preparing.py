@@ -11,6 +11,7 @@ import transformers
 
 from ..data.examples import QuestionSet
 from ..errors import InputError, logger
+from ..models.adapters import add_adapter
 from ..models.averaging import average_into
 from ..models.batching import Collator
 from ..models.checkpoints import Checkpoint, load_checkpoint
@@ -52,6 +53,9 @@ def load_starting_checkpoint(arguments: StageArguments, for_pages: bool = False)
             f"{checkpoint.model.config.model_type} models cannot do --gradient_checkpointing. "
             "To save memory, lower --max_piece_tokens."
         )
+    if rank := arguments.adapters.lora_rank:
+        adapted = add_adapter(checkpoint.model, rank, first, arguments.model.model_revision, checkpoint.fingerprint)
+        return replace(checkpoint, model=adapted)
     return replace(checkpoint, averaged_with=average_into(checkpoint, [first, *others], load))
 
 

@@ -25,7 +25,9 @@ from .window_report import describe_windows, warn_of_long_answers
 
 def load_questions(arguments: StageArguments, one_training_set: bool = False) -> Splits:
     """Read and check the stage's training, validation and test datasets."""
-    splits = read_splits(arguments.data, arguments.splits, arguments.model.cache_dir)
+    splits = read_splits(
+        arguments.data, arguments.splits, arguments.model.cache_dir, bool(arguments.distilling.teacher)
+    )
     if one_training_set and len(names := [dataset.name for dataset in splits["train"]]) > 1:
         raise InputError(
             f"An expert trains on one dataset, and --train_file names {some_of(names)}. "

@@ -17,7 +17,7 @@ from transformers import TrainerCallback, TrainerControl, TrainerState, Training
 from ..errors import logger
 from ..files import flush_to_disk, write_json
 from ..models.checkpoints import restore_weights
-from ..storage.run_files import checkpoints_in, remove_checkpoint
+from ..storage.run_files import ADAPTER_FILES, MODEL_FILES, checkpoints_in, matching, remove_checkpoint
 from ..storage.weights import weight_files, weights_fingerprint
 from .trainer import QuestionAnsweringTrainer
 
@@ -74,7 +74,7 @@ def save_weights(trainer: QuestionAnsweringTrainer, directory: Path) -> str:
     trainer.save_final_model()
     if not trainer.is_world_process_zero():
         return ""
-    for path in [*weight_files(directory), directory / "config.json", *directory.glob("tokenizer*.json")]:
+    for path in matching(directory, [*MODEL_FILES, *ADAPTER_FILES]):
         flush_to_disk(path)
     return weights_fingerprint(directory)
 

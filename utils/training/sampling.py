@@ -83,9 +83,13 @@ def training_pool(windows: Windows, empty_window_rate: float, first_index: int =
     A question whose answer is in none of its windows is left out: it would only teach the model to abstain.
     """
     question = windows.column("example")
-    opens_question = np.diff(question, prepend=-1) != 0
-    required = windows.has_answer | (opens_question & ~windows.column("answerable"))
-    optional = trainable_questions(windows)[question] & ~required
+    if "is_required" in windows.rows.column_names:  # A teacher has labelled every window.
+        required = windows.column("is_required")
+        optional = ~required
+    else:
+        opens_question = np.diff(question, prepend=-1) != 0
+        required = windows.has_answer | (opens_question & ~windows.column("answerable"))
+        optional = trainable_questions(windows)[question] & ~required
     rows = np.repeat(np.arange(len(windows)), 1 if counts is None else counts[question])
     return Pool(rows[required[rows]] + first_index, rows[optional[rows]] + first_index, empty_window_rate)
 

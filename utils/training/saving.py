@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from transformers import Trainer, TrainingArguments
 
+from ..models.adapters import has_adapter, save_adapter
 from ..models.checkpoints import check_finite, restore_weights
 from ..storage.run_files import checkpoints_in, remove_checkpoint
 from ..storage.weights import weight_files
@@ -51,9 +52,12 @@ class SavingTrainer(Trainer):
             return
         folder = Path(output_dir or str(self.args.output_dir))
         check_finite(self.model, f"step {self.state.global_step}")
-        self.model.save_pretrained(folder, state_dict=state_dict, save_original_format=False)
-        if self.processing_class is not None:
-            self.processing_class.save_pretrained(folder)
+        if has_adapter(self.model):  # Its tokenizer is the base's.
+            save_adapter(self.model, folder)
+        else:
+            self.model.save_pretrained(folder, state_dict=state_dict, save_original_format=False)
+            if self.processing_class is not None:
+                self.processing_class.save_pretrained(folder)
         torch.save(self.args, folder / "training_args.bin")
         for weights in weight_files(folder):  # safetensors would keep them from other users, whatever the umask.
             shutil.copymode(folder / "training_args.bin", weights)

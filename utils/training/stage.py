@@ -21,7 +21,7 @@ from ..reporting.tables import Table, markdown
 from ..storage.lineage import Lineage, lineage_of
 from ..storage.logits import LOGITS_FILE, DatasetLogits, read_logits, write_logits
 from ..storage.run_directory import RunDirectory
-from ..storage.run_files import checkpoints_in, files_of_stage
+from ..storage.run_files import ADAPTER_FILES, checkpoints_in, files_of_stage
 from ..storage.seen_passages import SeenPassages, seen_by
 from ..storage.weights import weights_fingerprint
 from .arguments import StageArguments
@@ -127,10 +127,12 @@ def open_run(
     splits: Mapping[str, Sequence[Any]],
     checkpoint: Checkpoint,
     other_inputs: Mapping[str, str] | None = None,
+    teachers: Sequence[str] = (),
 ) -> Iterator[Run]:
     """Hold the lock on --output_dir while the block runs, and pick up what an earlier attempt left there.
 
     `splits` holds the datasets, of questions or of pages. `other_inputs` are fingerprints of whatever else was read.
+    What the `teachers` have seen counts as seen by the model.
     """
     training = arguments.training
     inputs = {f"{split}/{dataset.name}": dataset.fingerprint for split in splits for dataset in splits[split]}
@@ -139,10 +141,11 @@ def open_run(
         inputs["number of processes"] = str(training.world_size)
     names = {split: [dataset.name for dataset in splits[split]] for split in splits}
     files = files_of_stage(names, arguments.saves_model, is_summary=False)
+    files += ADAPTER_FILES if arguments.adapters.lora_rank else ()
     reads = _input_files(arguments)
     directory = RunDirectory(Path(str(training.output_dir)), stage, arguments.to_dict(), inputs, files, reads)
-    seen, overlaps = _passages_after(arguments, splits)
-    lineage = replace(lineage_after(arguments, names), overlaps=overlaps)
+    seen, overlaps = _passages_after(arguments, splits, teachers)
+    lineage = replace(lineage_after(arguments, names, teachers), overlaps=overlaps)
     run = Run(arguments, directory, names, lineage, checkpoint.fingerprint, seen=seen)
     try:
         needed = run.writes and directory.begin(arguments.run.overwrite_output_dir, arguments.saves_model)
@@ -158,20 +161,22 @@ def open_run(
         directory.release()
 
 
-def lineage_after(arguments: StageArguments, names: Mapping[str, Sequence[str]]) -> Lineage:
+def lineage_after(
+    arguments: StageArguments, names: Mapping[str, Sequence[str]], teachers: Sequence[str] = ()
+) -> Lineage:
     """The labelled data behind a stage's model: that of its starting checkpoints, and its own datasets in `names`."""
     chosen_on = names["eval"] if arguments.training.load_best_model_at_end else []
     lineage = Lineage((*names["train"], *chosen_on), arguments.run.few_shot)
-    for model in (arguments.model.model_name_or_path, *arguments.averaging.average_with):
+    for model in (arguments.model.model_name_or_path, *arguments.averaging.average_with, *teachers):
         lineage |= lineage_of(model)
     return lineage
 
 
 def _passages_after(
-    arguments: StageArguments, splits: Mapping[str, Sequence[Any]]
+    arguments: StageArguments, splits: Mapping[str, Sequence[Any]], teachers: Sequence[str]
 ) -> tuple[SeenPassages, tuple[str, ...]]:
     """The passages behind a stage's model, and the datasets on which they flatter it."""
-    seen = seen_by([arguments.model.model_name_or_path, *arguments.averaging.average_with])
+    seen = seen_by([arguments.model.model_name_or_path, *arguments.averaging.average_with, *teachers])
     validation, tested = splits["eval"], splits["predict"]
     sharing(validation, seen.trained, "--validation_file", "the data that the starting checkpoint was trained on")
     sharing(tested, seen.trained | seen.chosen, "--test_file", "the data that trained or chose the starting checkpoint")

@@ -1,0 +1,95 @@
+"""Distil a teacher into one small model. The training questions need no answers; those that they have are used too.
+
+    accelerate launch run_distill.py --teacher runs/ensemble --model_name_or_path deepset/tinyroberta-squad2 \\
+        --train_file data/labelled unlabelled=data/questions --validation_file data/validation \\
+        --do_train --do_eval --output_dir runs/student
+
+The teacher is a run, the output of run_ensemble.py, or a model on the Hub, with any tokenizer.
+"""
+
+from collections.abc import Sequence
+from functools import partial
+
+from utils.errors import InputError, run_script
+from utils.models.windows import Windower, join_windows
+from utils.serving.loaded_runs import Runtime
+from utils.serving.teacher import Teacher
+from utils.training.arguments import TeacherArguments, read_flags, resolve_defaults, wanted_splits
+from utils.training.distilling import with_targets
+from utils.training.losses import DISTILLATION_LOSSES, choose_loss
+from utils.training.preparing import load_starting_checkpoint, make_collator
+from utils.training.questions import cut_windows, load_questions, mixture_sampler, save_answers, score_questions
+from utils.training.resuming import StopOnSigterm
+from utils.training.sampling import SamplingArguments
+from utils.training.stage import open_run
+from utils.training.trainer import QuestionAnsweringTrainer
+from utils.training.window_report import describe_needs
+
+DEFAULTS = {
+    "per_device_train_batch_size": 16,
+    "learning_rate": 3e-5,
+    "num_train_epochs": 3.0,
+    "sampling": "temperature",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    """Train a student on the teacher's start and end distributions, and save the model and its logits."""
+    given = read_flags(__doc__, DEFAULTS, argv, extra=[TeacherArguments, SamplingArguments])
+    args = resolve_defaults(given, DEFAULTS, wanted_splits(given, trains_unasked=True) | {"train"})
+    if args.run.every_occurrence:
+        raise InputError("--every_occurrence is not for distillation: the teacher says which occurrences count.")
+    loss = choose_loss(args.run.loss, DISTILLATION_LOSSES)
+
+    # 1. Load the teacher, the data and the student.
+    runtime = Runtime(args.training.device, args.run.precision, args.model.trust_remote_code, args.model.cache_dir)
+    teacher = Teacher(args.distilling.teacher, runtime)
+    splits = load_questions(args)
+    checkpoint = load_starting_checkpoint(args)
+
+    # 2. Cut each context into the student's windows.
+    windows = cut_windows(splits, Windower(checkpoint.tokenizer, args.windows), args)
+    if args.run.dry_run:
+        print(describe_needs(windows, mixture_sampler(windows["train"], args), args.training, checkpoint.model))
+        return
+
+    with open_run("run_distill.py", args, splits, checkpoint, {"teacher": teacher.fingerprint}, teacher.names) as run:
+        if run.is_finished:
+            return
+
+        # 3. Label the windows with the teacher's distributions. Its logits are computed once, and kept.
+        taught = []
+        for dataset in windows["train"] if run.needs_training else ():
+            labels = teacher.soft_labels(
+                dataset.questions, args.distilling.teacher_temperature, args.run.overwrite_cache
+            )
+            taught.append(with_targets(dataset, labels, args.distilling.gold_weight))
+        teacher.unload()
+
+        # 4. Train, or go on from where an earlier attempt stopped.
+        trainer = QuestionAnsweringTrainer(
+            model=checkpoint.model,
+            processing_class=checkpoint.tokenizer,
+            args=args.training,
+            data_collator=make_collator(checkpoint, args),
+            train_dataset=join_windows(taught),
+            sampler=mixture_sampler(taught, args),
+            loss=loss,
+            eval_dataset=windows["eval"] or None,
+            validate=partial(score_questions, arguments=args),
+            max_piece_tokens=args.run.max_piece_tokens or 0,
+            cheap_dropout=args.run.cheap_dropout,
+        )
+        with StopOnSigterm(trainer).listening():
+            if run.needs_training:
+                trainer.train(resume_from_checkpoint=run.progress.last_checkpoint)
+            run.save_model(trainer)
+
+        # 5. Predict, and save the student's logits.
+        for split in args.scored_splits:
+            save_answers(run, split, [run.save_logits(trainer, split, dataset) for dataset in windows[split]])
+        run.finish(trainer)
+
+
+if __name__ == "__main__":
+    run_script(main)

@@ -1,0 +1,118 @@
+"""--summarize: the mean and standard deviation of scores over finished runs, such as one recipe's seeds."""
+
+import itertools
+import statistics
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ..data.examples import digest
+from ..data.json_files import read_json
+from ..errors import InputError, logger, some_of
+from ..files import write_csv, write_text
+from ..storage.run_directory import RunDirectory, read_finished
+from ..storage.saved_runs import SPLITS, check_directories
+from .tables import SPLIT_TITLES, Table, escape_formula, markdown
+
+MEASURES = {"f1": "F1", "exact_match": "EM", "long_f1": "long F1", "short_f1": "short F1"}
+BASELINE = " (baseline)"
+HEADER = ["split", "measure", "dataset", "model", "runs", "mean", "std", "gain", "gain_std"]
+
+Scores = Mapping[str, Mapping[str, float]]
+"""One run's figures, by the name of the row."""
+
+
+@dataclass(frozen=True)
+class SummarizeArguments:
+    """The flag with which run_ensemble.py only summarises runs."""
+
+    summarize: list[str] = field(
+        default_factory=list, metadata={"help": "Only give the mean and standard deviation over these finished runs."}
+    )
+
+
+def summarize(directories: Sequence[str], output_dir: str | None, overwrite: bool) -> str:
+    """The tables as Markdown. With an `output_dir` they are also written there, as results.md and results.csv."""
+    paths = [Path(name).expanduser() for name in directories]
+    if len({path.resolve() for path in paths}) < len(paths):
+        raise InputError("--summarize names one run twice, which would make the deviation look small.")
+    runs = [_scores(path) for path in paths]
+    for path, run in zip(paths, runs, strict=True):
+        if _sizes(run) != _sizes(runs[0]):
+            raise InputError(
+                f"{paths[0]} and {path} were scored on different datasets, or on different numbers of questions."
+            )
+    models = [name for name in runs[0] if all(name in run for run in runs)]
+    if not models:
+        raise InputError("The runs have no row in common. Give the outputs of one and the same stage.")
+    if lacking := sorted({name for run in runs for name in run} - set(models)):
+        logger.warning(f"Rows that some runs lack are left out: {some_of(lacking)}.")
+    tables, rows = _tables(runs, models)
+    if output_dir:
+        check_directories("--summarize", directories, output_dir)
+        directory = RunDirectory(
+            Path(output_dir).expanduser(), "--summarize", {}, {"scores": digest(runs)}, ["results.md", "results.csv"]
+        )
+        if directory.begin(overwrite):
+            try:
+                write_text(directory.path / "results.md", markdown(tables))
+                write_csv(directory.path / "results.csv", [HEADER, *rows], "utf-8-sig")
+                directory.finish()
+            finally:
+                directory.release()
+    return markdown(tables)
+
+
+def _scores(path: Path) -> Scores:
+    record = read_finished(path)
+    files = [file for split in SPLITS if (file := path / f"{split}_results.json").exists()]
+    scores = record.get("scores") or {"model": {key: value for file in files for key, value in read_json(file).items()}}
+    if not _sizes(scores):
+        raise InputError(f"{path} has no scores. Run its stage with labelled --validation_file or --test_file.")
+    return scores
+
+
+def _sizes(run: Scores) -> dict[str, float]:
+    """The number of questions by prefix, such as `predict_race`, or `predict` for all of them."""
+    figures = next(iter(run.values()))
+    return {key.removesuffix("_samples"): size for key, size in figures.items() if key.endswith("_samples")}
+
+
+def _tables(runs: Sequence[Scores], models: Sequence[str]) -> tuple[list[Table], list[list[str]]]:
+    """The tables of F1, and the spreadsheet's rows. Gains are over each run's own baseline, if it has one."""
+    first, baseline = runs[0][models[0]], next((name for name in models if name.endswith(BASELINE)), None)
+    tables, rows = [], []
+    for split in SPLITS:
+        columns = {
+            prefix.removeprefix(f"{split}_"): prefix for prefix in _sizes(runs[0]) if prefix.startswith(f"{split}_")
+        }
+        columns |= {"pooled": split} if len(columns) > 1 else {}
+        for key, measure in MEASURES.items():
+            if f"{split}_{key}" not in first or (key == "f1" and f"{split}_long_f1" in first):
+                continue
+            means, gains = ({model: [model] for model in models} for _ in range(2))
+            for model, (dataset, prefix) in itertools.product(models, columns.items()):
+                values = [run[model][f"{prefix}_{key}"] for run in runs]
+                score, gain = _mean_and_deviation(values, "z.2f"), ["", ""]
+                if baseline:
+                    differences = [
+                        value - run[baseline][f"{prefix}_{key}"] for value, run in zip(values, runs, strict=True)
+                    ]
+                    gain = _mean_and_deviation(differences, "+z.2f")
+                means[model].append(" ± ".join(filter(None, score)))
+                gains[model].append(" ± ".join(filter(None, gain)))
+                rows.append(
+                    [split, measure, escape_formula(dataset), escape_formula(model), str(len(runs)), *score, *gain]
+                )
+            title = f"{SPLIT_TITLES[split]} files, {{}}, mean ± standard deviation over {len(runs)} runs:"
+            if "F1" in measure:
+                tables.append(Table(title.format(measure), [["model", *columns], *means.values()]))
+            if "F1" in measure and baseline:
+                shown = [cells for model, cells in gains.items() if model != baseline]
+                tables.append(Table(title.format(f"gain in {measure} over {baseline}"), [["model", *columns], *shown]))
+    return tables, rows
+
+
+def _mean_and_deviation(values: Sequence[float], form: str) -> list[str]:
+    """The deviation is that of a sample, with n - 1, so one value has none."""
+    return [f"{statistics.fmean(values):{form}}", f"{statistics.stdev(values):.2f}" if len(values) > 1 else ""]

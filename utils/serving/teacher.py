@@ -1,0 +1,107 @@
+"""A teacher for run_distill.py: a run, an ensemble or a Hub model, whose logits are computed once and kept."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import asdict, replace
+from functools import cached_property
+from pathlib import Path
+
+from filelock import FileLock
+
+from ..command_line import build
+from ..data.examples import Example, QuestionSet, digest
+from ..errors import InputError, logger, some_of
+from ..files import cache_folder
+from ..postprocess.combining import Combination
+from ..postprocess.decoding import DecodingArguments
+from ..postprocess.scoring import null_threshold
+from ..postprocess.soft_labels import SoftLabel, soft_label
+from ..storage.logits import LOGITS_FILE, QuestionLogits, read_logits, write_logits
+from ..storage.run_directory import run_fingerprint
+from ..storage.saved_runs import SPLITS
+from ..storage.weights import check_weights
+from .definitions import Member, open_definition
+from .loaded_runs import LoadedRun, Runtime
+
+QUESTIONS_A_SHARD = 500  # A stopped run loses at most this many.
+
+
+class Teacher:
+    """Gives soft labels for questions, as `Reader` would score them."""
+
+    def __init__(self, name: str, runtime: Runtime) -> None:
+        if not name:
+            raise InputError("--teacher is needed: a run, the output of run_ensemble.py, or a model on the Hub.")
+        self.definition, members = open_definition(name)
+        if self.definition["method"] in ("stack", "learned"):
+            raise InputError(f"{name} reads Natural Questions pages. A teacher must answer plain questions.")
+        self.members = [_Member(member, runtime) for member in members]
+        self.combination, self.decoding = Combination.of(self.definition), build(DecodingArguments, self.definition)
+        numbers = [asdict(self.combination), self.decoding.window_scores, self.decoding.null_score_diff_threshold]
+        self.fingerprint = digest([[member.fingerprint for member in self.members], numbers])
+
+    @property
+    def names(self) -> list[str]:
+        """The members' directories or Hub ids."""
+        return [member.source.name for member in self.members]
+
+    def soft_labels(self, questions: QuestionSet, temperature: float, rebuild: bool = False) -> Iterator[SoftLabel]:
+        """A label for each question. "No answer" has a share only where the dataset allows it."""
+        threshold = null_threshold(self.decoding, {}) if questions.may_abstain else None
+        for first in range(0, len(questions), QUESTIONS_A_SHARD):
+            shard = questions.examples[first : first + QUESTIONS_A_SHARD]
+            logits = [member.logits(shard, rebuild) for member in self.members]
+            for number, example in enumerate(shard):
+                rows = [logits[expert][number] for expert in self.combination.chosen(example, len(logits))]
+                yield soft_label(rows, self.combination, self.decoding, temperature, threshold)
+
+    def unload(self) -> None:
+        """Free the models and the logits, which training does not need."""
+        self.members = []
+
+
+class _Member:
+    """One model's logits: those that its run has saved, else those in the cache, else new ones."""
+
+    def __init__(self, source: Member, runtime: Runtime) -> None:
+        self.source, self.runtime = source, runtime
+        if source.expected_weights not in (None, source.record.get("weights_fingerprint")):
+            raise InputError(f"The weights of {source.name} have changed since the ensemble was fitted.")
+        self.fingerprint = run_fingerprint(source.record) if source.record else self._model.checkpoint.fingerprint
+
+    @cached_property
+    def _model(self) -> LoadedRun:
+        run = LoadedRun(self.source.name, self.runtime, self.source.expected_weights)
+        if missing := run.checkpoint.missing:
+            raise InputError(f"{self.source.name} cannot teach: it lacks trained weights for {some_of(missing)}.")
+        return run
+
+    @cached_property
+    def _saved(self) -> dict[tuple[str, str], QuestionLogits]:
+        record, folder = self.source.record, Path(self.source.name)
+        rows: dict[tuple[str, str], QuestionLogits] = {}
+        for split in SPLITS:
+            paths = (folder / split / name / LOGITS_FILE for name in record.get("datasets", {}).get(split, ()))
+            for path in filter(Path.exists, paths):
+                saved = read_logits(path)
+                check_weights(folder, record["weights_fingerprint"], path, saved.weights_fingerprint)
+                rows |= dict(zip(map(_key, saved.questions.examples), saved.rows, strict=True))
+        return rows
+
+    def logits(self, examples: Sequence[Example], rebuild: bool) -> list[QuestionLogits]:
+        if all(_key(example) in self._saved for example in examples):
+            return [self._saved[_key(example)] for example in examples]
+        key = digest([self.fingerprint, self.runtime.precision, *map(_key, examples)])
+        path = cache_folder(self.runtime.cache_dir, "teachers") / f"{key}.parquet"
+        with FileLock(path.with_suffix(".lock")):  # Of several processes, one computes and the others read.
+            if path.exists() and not rebuild:
+                with suppress(InputError):
+                    return list(read_logits(path).rows)
+            logger.info(f"{self.source.name} reads {len(examples):,} questions.")
+            computed = self._model.logits(examples)
+            write_logits(path, replace(computed, weights_fingerprint=self._model.checkpoint.fingerprint))
+        return list(computed.rows)
+
+
+def _key(example: Example) -> tuple[str, str]:
+    return example.question, example.context
