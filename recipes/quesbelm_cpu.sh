@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# The ready stack, then readers that learn Natural Questions' habits of answering. For two CPU cores.
+# The ready stack, then a reader that learns Natural Questions' habits of answering. For two CPU cores.
 #   recipes/quesbelm_cpu.sh DATA OUT
 # DATA holds nq/, as docs/quesbelm.md lists it. If the script is stopped, start it again and it goes on.
 set -euo pipefail
@@ -20,13 +20,11 @@ READY=$OUT/ready
 
 # No checkpoint is chosen on the real pages. They only fit the stack, which is cross-validated there.
 TRAINED=(--do_train --do_eval --train_file "${TRAIN[@]}" --validation_file "${REAL[@]}" --eval_strategy no --top_level_only
-  --candidates_from "$READY/ranker" --top_k 10 --keep_first_paragraph --num_train_epochs 1 --warmup_steps 0.1 --dropout 0
+  --candidates_from "$READY/ranker" --top_k 6 --keep_first_paragraph --num_train_epochs 1 --warmup_steps 0.1 --dropout 0
   --freeze_layers 3 --per_device_train_batch_size 8 --save_steps 100 ${READER_PAGES:+--max_train_samples "$READER_PAGES"})
-STACKING=(--method learned --threshold_search calibrated)
 
-# After each reader, a stack shows on the real pages what it has added or forgotten.
+# The stack's tables show on the real pages what the training has added or forgotten: each step has its row.
 launch run_expert.py --model_name_or_path "${READER:-${MODEL:-deepset/roberta-base-squad2}}" "${TRAINED[@]}" \
   --learning_rate 2e-5 --seed 1 --output_dir "$OUT/readers/roberta"
-READERS=("$READY/readers/untrained" "$OUT/readers/roberta")
-evaluate run_quesbelm.py --readers "${READERS[@]}" "${STACKING[@]}" --baseline "$READY/readers/untrained" \
-  --output_dir "$OUT/stack"
+evaluate run_quesbelm.py --readers "$READY/readers/untrained" "$OUT/readers/roberta" --compare "$READY/ranker" \
+  --method learned --threshold_search calibrated --output_dir "$OUT/stack"

@@ -18,6 +18,6 @@ fi
 launch run_expert.py --model_name_or_path "${RANKER:-${MODEL:-cross-encoder/ms-marco-MiniLM-L6-v2}}" "${PAGES[@]}" \
   --top_level_only --output_dir "$OUT/ranker"
 launch run_expert.py --model_name_or_path "${READER:-${MODEL:-deepset/roberta-base-squad2}}" "${PAGES[@]}" \
-  --top_level_only --candidates_from "$OUT/ranker" --top_k 10 --keep_first_paragraph --output_dir "$OUT/readers/untrained"
+  --top_level_only --candidates_from "$OUT/ranker" --top_k 6 --keep_first_paragraph --output_dir "$OUT/readers/untrained"
 evaluate run_quesbelm.py --readers "$OUT/readers/untrained" --compare "$OUT/ranker" "${STACKING[@]}" \
   --output_dir "$OUT/stack"

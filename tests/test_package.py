@@ -68,6 +68,8 @@ def test_the_installed_command_runs_every_stage(clone, tiny_model, tmp_path, sou
     )
     answers = {row["id"]: row["answer"] for row in map(json.loads, printed.splitlines())}
     assert answers == load(tmp_path / "ensemble/predict/stories/predictions.json")
+    call("qa-experts", "distill", **flags, teacher="ensemble", output_dir="student")
+    assert load(tmp_path / "student/predict_results.json")["predict_samples"] == 16
     assert call("qa-experts", "quesbelm", "--help").startswith("usage: qa-experts quesbelm")
     old_paths = """import sys, qa_experts.decoding
 from qa_experts.ensemble import EnsembleArguments, run_ensemble

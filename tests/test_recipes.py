@@ -11,12 +11,17 @@ import pytest
 from helpers import ROOT, SAMPLE, flat, load, write_lines
 from transformers import AutoConfig, AutoModelForQuestionAnswering
 
+import run_distill
 import run_ensemble
 import run_expert
 import run_multidataset
 import run_quesbelm
+from utils.serving.reader import Reader
 
-SCRIPTS = {Path(script.__file__).name: script for script in (run_multidataset, run_expert, run_ensemble, run_quesbelm)}
+SCRIPTS = {
+    Path(script.__file__).name: script
+    for script in (run_multidataset, run_expert, run_ensemble, run_distill, run_quesbelm)
+}
 DOMAINS = {"squad": "science", "newsqa": "news", "nat_questions": "manuals"}
 
 
@@ -37,9 +42,11 @@ def replay(tmp_path, tiny_model):
 
     def play(recipe, *words, **variables):
         few = "--max_steps 2 --eval_steps 2 --freeze_layers 0"
-        variables = {"MODEL": str(tiny_model())} | variables
-        shell(recipe, *words, path=[recorder.parent], LAUNCH="python", EXTRA=few, **variables)
-        for line in log.read_text().splitlines():
+        variables = {"MODEL": str(tiny_model()), "EXTRA": few} | variables
+        shell(recipe, *words, path=[recorder.parent], LAUNCH="python", **variables)
+        commands = log.read_text().splitlines()
+        log.unlink()
+        for line in commands:
             script, *argv = line.rstrip("\t").split("\t")
             SCRIPTS[Path(script).name].main(argv)
 
@@ -144,17 +151,74 @@ def place_pages(folder, train, *others):
     shutil.copy(SAMPLE / "pages/train.jsonl", folder / train)
 
 
-def test_quesbelm_cpu_recipe(replay, tmp_path):
-    names = ["assembled_train", "assembled_tune", "assembled_test", "train_pages.simplified", "dev_pages.original"]
-    place_pages(tmp_path / "nq", *(f"{name}.jsonl.gz" for name in names))
-    write_lines(tmp_path / "squad2/dev-v2.0.json", [flat(), flat("q2", answer=None)])
+def test_quesbelm_cpu_recipe_trains_on_no_page_that_it_fits_on(replay, tmp_path):
+    real = ["train_pages.simplified", "dev_pages.original"]
+    place_pages(tmp_path / "nq", *(f"{name}.jsonl.gz" for name in ["assembled_train", *real]))
     replay("quesbelm_cpu.sh", tmp_path, tmp_path / "out")
-    assert load(tmp_path / "out/stack/predict_results.json")["predict_samples"] == 12
-    assert load(tmp_path / "out/controls/equal_weights/ensemble.json")["weights"] == [0.25] * 4
+    used = load(tmp_path / "out/readers/roberta/run.json")["datasets"]
+    assert (used["train"], used["eval"]) == (["assembled_train"], real)
+    assert [load(tmp_path / f"out/{name}/ensemble.json")["method"] for name in ("ready/stack", "stack")] == [
+        "learned"
+    ] * 2
+
+
+def test_the_ready_stack_answers_with_real_models_and_no_pages(replay, tmp_path):
+    replay("quesbelm_ready.sh", tmp_path, MODEL="", READER="deepset/tinyroberta-squad2")
+    assert load(tmp_path / "stack/ensemble.json")["learned"] == load(ROOT / "recipes/ready_stack.json")["learned"]
+    text = "The town lies on the coast.\n\nMira Olsen won the harbour race in June.\n\nRain fell all week."
+    assert Reader(tmp_path / "stack")("Who won the harbour race?", text)["answer"] == "Mira Olsen"
+
+
+@pytest.fixture
+def domains(tmp_path):
+    for ours, theirs in {"train": "train", "validation": "tune", "unseen": "test"}.items():
+        shutil.copytree(SAMPLE / ours, tmp_path / "my domains" / theirs)
+    return tmp_path / "my domains"
+
+
+def test_your_domains_chooses_on_tune_and_reports_on_test(replay, domains, tmp_path):
+    replay("your_domains.sh", domains, tmp_path / "out")
+    assert load(tmp_path / "out/final/run.json")["arguments"]["load_best_model_at_end"]
+    assert "predict_f1" in load(tmp_path / "out/report/run.json")["scores"]["untouched (baseline)"]
+
+
+def test_your_domains_on_a_flat_folder_chooses_nothing_on_what_it_reports(tiny_model, tmp_path):
+    shell("your_domains.sh", SAMPLE / "train", tmp_path, MODEL=str(tiny_model()), LAUNCH="python")
+    arguments = load(tmp_path / "final/run.json")["arguments"]
+    assert not arguments["load_best_model_at_end"]
+    assert 3 <= load(tmp_path / "final/train_results.json")["epoch"] < 4
+    assert "eval_news_f1" in load(tmp_path / "report/eval_results.json")
+
+
+def test_the_studys_control_takes_the_experts_steps_together(replay, domains, tmp_path):
+    steps = {"STEPS": "2", "EXPERT_STEPS": "1", "EXTRA": "", "SEEDS": "1 2", "SEED": "3"}
+    replay("experts_study.sh", domains, tmp_path / "out", "news", "science", **steps)
+    control = load(tmp_path / "out/seed_2/control/run.json")["arguments"]
+    assert (control["max_steps"], control["seed"]) == (2, 302)
+    tables = (tmp_path / "out/summary/results.md").read_text(encoding="utf-8")
+    assert all(f"| {name} " in tables for name in ("untouched", "step_1", "route", "average", "ensemble"))
+
+
+def test_distill_recipe(replay, domains, tmp_path):
+    write_lines(domains / "unlabelled/news.jsonl", [{"question": "Who won?", "context": "Mira won."}])
+    replay("distill.sh", domains, tmp_path / "out")
+    assert load(tmp_path / "out/final/run.json")["datasets"]["train"] == [
+        "manuals",
+        "news",
+        "science",
+        "unlabelled-news",
+    ]
+    assert "labels_only (baseline)" in load(tmp_path / "out/report/run.json")["scores"]
 
 
 def test_quesbelm_paper_recipe(replay, tmp_path):
     place_pages(tmp_path, "simplified-nq-train.jsonl.gz", *(f"dev/nq-dev-0{n}.jsonl.gz" for n in range(5)))
-    replay("quesbelm_paper.sh", tmp_path, tmp_path / "out", SQUAD2=str(SAMPLE / "train/news.jsonl"))
+    replay("quesbelm_paper.sh", tmp_path, tmp_path / "out", SQUAD2=str(SAMPLE / "train/news.jsonl"), SEED="7")
+    assert "| albert " in (tmp_path / "out/learned/results.md").read_text()
     assert load(tmp_path / "out/paper_weights/ensemble.json")["weights"] == pytest.approx([0.2, 0.2, 0.3, 0.3])
-    assert sorted(load(path)["arguments"]["seed"] for path in tmp_path.glob("out/readers/*/run.json")) == [1, 2, 3, 4]
+    assert sorted(load(path)["arguments"]["seed"] for path in tmp_path.glob("out/readers/*/run.json")) == [
+        701,
+        702,
+        703,
+        704,
+    ]

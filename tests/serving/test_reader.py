@@ -156,6 +156,20 @@ def test_a_stack_stored_in_format_1_still_answers():
     assert (found["answer"], found["score"]) == ("Mira", pytest.approx(kept["short_answers_score"], abs=1e-4))
 
 
+def test_runs_stored_in_format_2_still_answer_and_combine(tmp_path):
+    stored = ROOT / "tests/stored/format_2"
+    kept = load(stored / "stack/predict/tiny/predictions.json")["predictions"][0]
+    found = reader_of(stored / "stack")(PAGES[0])["prediction"]
+    assert found["long_answer"] == kept["long_answer"]
+    assert found["long_answer_score"] == pytest.approx(kept["long_answer_score"], abs=1e-4)
+    run(run_quesbelm, readers=stored / "reader", method="learned", output_dir=tmp_path)
+    assert load(tmp_path / "predict_results.json") == pytest.approx(
+        load(stored / "stack/predict_results.json"), abs=1e-3
+    )
+    kept = load(stored / "routed/eval/one/nbest_predictions.json")["q0"][0]
+    assert reader_of(stored / "routed")("Who won?", "Mira won in Oslo")["answer"] == kept["text"]
+
+
 def test_pages_and_plain_text_with_a_stack(stack):
     reader = reader_of(stack)
     found = reader(PAGES)
