@@ -40,7 +40,7 @@ from utils.training.arguments import (
     resolve_defaults,
     wanted_splits,
 )
-from utils.training.losses import PAGE_LOSSES, QUESTION_LOSSES, WHOLE_PAGE_LOSSES, choose_loss
+from utils.training.losses import PAGE_LOSSES, QUESTION_LOSSES, choose_loss
 from utils.training.pages import (
     Rankers,
     cut_candidates,
@@ -69,14 +69,15 @@ def main(argv: Sequence[str] | None = None) -> None:
     wanted = wanted_splits(given, trains_unasked=False)
     for_pages = is_for_pages(given, wanted)
     args = resolve_defaults(given, QUESBELM_PAPER if for_pages else PAPER, wanted)
+    loss = choose_loss(args.run.loss, PAGE_LOSSES if for_pages else QUESTION_LOSSES)
 
     # 1. Load the data and the model. For pages, the model gets a head for the answer type.
     rankers = Rankers(args.pages)  # The earlier runs that choose a page's negatives and candidates, if any.
     splits: dict[str, Any] = load_pages(args, rankers) if for_pages else load_questions(args, one_training_set=True)
     checkpoint = load_starting_checkpoint(args, for_pages)
     rankers.serve(checkpoint.model)
-    page_losses = WHOLE_PAGE_LOSSES if rankers.selection.page_input == "whole" else PAGE_LOSSES
-    loss = choose_loss(args.run.loss, page_losses if for_pages else QUESTION_LOSSES)
+    if for_pages and rankers.selection.page_input == "whole" and not args.run.loss:
+        loss = PAGE_LOSSES["whole_page"]
 
     # 2. Cut contexts or candidates into overlapping windows, and fix the order of training.
     windower = Windower(checkpoint.tokenizer, args.windows)

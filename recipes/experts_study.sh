@@ -3,6 +3,7 @@
 #   recipes/experts_study.sh DOMAINS OUT [NAME...]
 # DOMAINS holds train/, tune/ and test/, with a file NAME.* in each for every domain. The domains NAME... are trained on,
 # and the other test files are unseen. The seeds share step 1. OUT/summary has the mean and deviation over them.
+# With LORA_RANK set, each seed also trains adapter experts, and OUT/seed_N/routed_adapters routes among them.
 # If the script is stopped, start it again and it goes on.
 set -euo pipefail
 source "$(dirname "$0")/common.sh"
@@ -43,5 +44,15 @@ for seed in ${SEEDS:-1 2 3}; do
   evaluate run_ensemble.py --experts "${EXPERTS[@]}" --compare_methods --baseline "$RUN/control" \
     --compare "$OUT"/{untouched,step_1} "$RUN/average" --output_dir "$RUN/report"
   REPORTS+=("$RUN/report")
+
+  [[ -n ${LORA_RANK:-} ]] || continue
+  ADAPTERS=()
+  for name in "$@"; do
+    ADAPTERS+=("$RUN/adapters/$name")
+    launch run_expert.py "${FURTHER[@]}" --train_file "$DOMAINS/train/$name".* --max_steps "$EXPERT_STEPS" \
+      --lora_rank "$LORA_RANK" --learning_rate 2e-4 --output_dir "$RUN/adapters/$name"
+  done
+  evaluate run_ensemble.py --experts "${ADAPTERS[@]}" --method route --baseline "$OUT/step_1" \
+    --output_dir "$RUN/routed_adapters"
 done
 evaluate run_ensemble.py --summarize "${REPORTS[@]}" --overwrite_output_dir --output_dir "$OUT/summary"

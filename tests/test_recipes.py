@@ -191,10 +191,11 @@ def test_your_domains_on_a_flat_folder_chooses_nothing_on_what_it_reports(tiny_m
 
 
 def test_the_studys_control_takes_the_experts_steps_together(replay, domains, tmp_path):
-    steps = {"STEPS": "2", "EXPERT_STEPS": "1", "EXTRA": "", "SEEDS": "1 2", "SEED": "3"}
+    steps = {"STEPS": "2", "EXPERT_STEPS": "1", "EXTRA": "", "SEEDS": "1 2", "SEED": "3", "LORA_RANK": "1"}
     replay("experts_study.sh", domains, tmp_path / "out", "news", "science", **steps)
     control = load(tmp_path / "out/seed_2/control/run.json")["arguments"]
     assert (control["max_steps"], control["seed"]) == (2, 302)
+    assert load(tmp_path / "out/seed_1/routed_adapters/ensemble.json")["router"]["experts"] == [0, 1]
     tables = (tmp_path / "out/summary/results.md").read_text(encoding="utf-8")
     assert all(f"| {name} " in tables for name in ("untouched", "step_1", "route", "average", "ensemble"))
 

@@ -8,7 +8,21 @@ import sys
 
 import pytest
 import torch
-from helpers import BIG_ID, OTHER, PAGES, ROOT, SAMPLE, SMALL, command, load, page, run, two_processes, write_lines
+from helpers import (
+    BIG_ID,
+    ENCODERS,
+    OTHER,
+    PAGES,
+    ROOT,
+    SAMPLE,
+    SMALL,
+    command,
+    load,
+    page,
+    run,
+    two_processes,
+    write_lines,
+)
 from safetensors.torch import load_file
 from transformers import AutoModelForQuestionAnswering
 
@@ -146,13 +160,13 @@ def test_two_processes_equal_one(trained, tmp_path):
     torch.testing.assert_close(*(load_file(tmp_path / name / "model.safetensors") for name in ("one", "two")))
 
 
-def test_mistakes_in_the_model_stage(trained, tiny_model, tmp_path):
+def test_mistakes_in_the_model_stage(trained, tmp_path):
     data, out = trained / "pages.jsonl", tmp_path / "out"
     unknown = write_lines(tmp_path / "unknown", [page(99, [OTHER, OTHER], 0)])
     changed = write_lines(tmp_path / "changed", [page(2, [OTHER])])
     cut = {"candidates_from": trained / "bert", "top_k": 1}
     mistakes = {
-        "no trained answer-type head": {"test_file": data, "model_name_or_path": tiny_model()},
+        "no trained answer-type head": {"test_file": data, "model_name_or_path": ENCODERS["distilbert"]},
         "no scores for the page 99": {"test_file": unknown, **cut},
         "no scores for the page 99.": {
             "train_file": unknown,

@@ -166,7 +166,7 @@ def test_runs_stored_in_format_2_still_answer_and_combine(tmp_path):
     assert load(tmp_path / "predict_results.json") == pytest.approx(
         load(stored / "stack/predict_results.json"), abs=1e-3
     )
-    kept = load(stored / "routed/eval/one/nbest_predictions.json")["q0"][0]
+    kept = load(stored / "one/eval/one/nbest_predictions.json")["q0"][0]
     assert reader_of(stored / "routed")("Who won?", "Mira won in Oslo")["answer"] == kept["text"]
 
 

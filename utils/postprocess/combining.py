@@ -114,13 +114,6 @@ class Combination:
         experts, scores, null = self.combine(rows, decoding)
         return Prediction(best_spans(experts.offsets, scores, experts.limits, decoding.n_best_size), float(null))
 
-    def predict_question(
-        self, experts: Sequence[DatasetLogits], number: int, decoding: DecodingArguments
-    ) -> Prediction:
-        """The best spans of one question of a dataset, given all experts' logits."""
-        chosen = self.chosen(experts[0].questions.examples[number], len(experts))
-        return self.predict([experts[expert].rows[number] for expert in chosen], decoding)
-
     def predict_without_each(self, rows: Sequence[QuestionLogits], decoding: DecodingArguments) -> list[Prediction]:
         """A weighted product's predictions less each expert in turn, while the others keep their weights."""
         experts = align(rows, decoding)
@@ -146,7 +139,16 @@ def predict_dataset(
     experts: Sequence[DatasetLogits], decoding: DecodingArguments, combination: Combination = PRODUCT
 ) -> list[Prediction]:
     """A prediction for each question. The experts must hold the same questions in the same order."""
-    return [combination.predict_question(experts, number, decoding) for number in range(len(experts[0].rows))]
+    return [
+        combination.predict(chosen_rows(experts, number, combination), decoding)
+        for number in range(len(experts[0].rows))
+    ]
+
+
+def chosen_rows(experts: Sequence[DatasetLogits], number: int, combination: Combination) -> list[QuestionLogits]:
+    """The logits for one question of a dataset, from the experts that answer it."""
+    chosen = combination.chosen(experts[0].questions.examples[number], len(experts))
+    return [experts[expert].rows[number] for expert in chosen]
 
 
 def gate_features(log_probabilities: Floats) -> Floats:

@@ -14,7 +14,7 @@ from ..errors import InputError
 from ..numerics import Floats, softmax
 from ..storage.logits import DatasetLogits
 from .alignment import align
-from .combining import GATE_FEATURES, Combination, gate_features
+from .combining import GATE_FEATURES, Combination, chosen_rows, gate_features
 from .decoding import DecodingArguments, Prediction
 from .selection import Validation, fit_router, select_members
 from .thresholds import FOLDS
@@ -35,9 +35,15 @@ class FittingQuestion(NamedTuple):
 def fit_and_cross_validate(
     method: str, datasets: Sequence[Sequence[DatasetLogits]], decoding: DecodingArguments
 ) -> tuple[Combination, list[list[Prediction]]]:
-    """The combination fitted on all of `datasets[d][expert]`, and their predictions by fits on other contexts."""
+    """`weighted` or `gate` fitted on all of `datasets[d][expert]`, and their predictions by fits on other contexts."""
     whole, by_context = fit_folds(method, datasets, decoding)
-    return whole, [predict_by_context(experts, decoding, by_context) for experts in datasets]
+    return whole, [
+        [
+            by_context[example.context].predict([expert.rows[number] for expert in experts], decoding)
+            for number, example in enumerate(experts[0].questions.examples)
+        ]
+        for experts in datasets
+    ]
 
 
 def fit_folds(
@@ -74,7 +80,7 @@ def predict_by_context(
 ) -> list[Prediction]:
     """A prediction for each question, by the combination that `fits` has for its context."""
     return [
-        fits[example.context].predict_question(experts, number, decoding)
+        fits[example.context].predict(chosen_rows(experts, number, fits[example.context]), decoding)
         for number, example in enumerate(experts[0].questions.examples)
     ]
 

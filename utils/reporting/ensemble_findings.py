@@ -9,7 +9,7 @@ import numpy as np
 from ..data.normalization import normalize_answer
 from ..data.overlap import passages_of, sharing
 from ..postprocess.calibration import CUT_OFFS, Confidences
-from ..postprocess.combining import FITTED_METHODS, GATE_FEATURES, Combination
+from ..postprocess.combining import CHOOSING_METHODS, FITTED_METHODS, GATE_FEATURES, Combination
 from ..postprocess.metrics import question_scores
 from ..postprocess.scoring import Answered
 from ..storage.saved_runs import SPLITS, SavedRun
@@ -38,9 +38,8 @@ def ensemble_findings(
     for name, row in {**rows, **without_one}.items():
         fitted_on = tuned_on if row.combination.method in FITTED_METHODS else set()
         findings.few_shot[name] = fitted_on.union(*(runs[member].lineage.among(scored) for member in row.members))
-    fitted = [name for name, row in rows.items() if row.combination.method in FITTED_METHODS]
     for split in filter(ensemble.labelled, SPLITS):
-        note = f"Cross-validated by context: {', '.join(fitted)}." if fitted and split == "eval" else ""
+        note = _cross_validation_note(rows) if split == "eval" else ""
         findings.scores += score_tables(split, datasets[split], findings.results, findings.few_shot, note)
     reference = choose_reference(findings.results, [names[len(experts)]] if baseline else [], experts)
     findings.add_comparisons(rows, without_one, reference, compare_rows)
@@ -51,6 +50,13 @@ def ensemble_findings(
     findings.caution_if_below(experts, "Consider that member alone" + ("." if is_best else ", or --method best."))
     add_cases(findings, {name: rows[name] for name in [reference, *experts, ENSEMBLE]})
     return findings
+
+
+def _cross_validation_note(rows: Mapping[str, Row]) -> str:
+    choosing = [name for name, row in rows.items() if row.combination.method in CHOOSING_METHODS]
+    weighted = [name for name, row in rows.items() if row.fold_fits and name not in choosing]
+    notes = {"Cross-validated by context": weighted, "With experts that were chosen on other contexts": choosing}
+    return " ".join(f"{note}: {', '.join(names)}." for note, names in notes.items() if names)
 
 
 def compare_rows(split: str, rows: Mapping[str, Row], reference: str) -> list[Comparison]:

@@ -61,16 +61,14 @@ def span_and_type_loss(logits: WindowLogits, window: Batch) -> Tensor:
 
 def whole_page_loss(logits: WindowLogits, window: Batch) -> Tensor:
     """The paper's baseline: all three terms in every window, so one without an answer points at [CLS]."""
-    return functional.cross_entropy(cast(Tensor, logits.answer_type), window["answer_type"]) + 2 * span_loss(
-        logits, window
-    )
+    type_loss = functional.cross_entropy(cast(Tensor, logits.answer_type), window["answer_type"])
+    return type_loss + 2 * span_loss(logits, window)
 
 
 # The first of each table is the default.
 QUESTION_LOSSES: dict[str, Loss] = {"span": span_loss, "every_occurrence": every_occurrence_loss}
-PAGE_LOSSES: dict[str, Loss] = {"span_and_type": span_and_type_loss}
+PAGE_LOSSES: dict[str, Loss] = {"span_and_type": span_and_type_loss, "whole_page": whole_page_loss}
 DISTILLATION_LOSSES: dict[str, Loss] = {"distillation": distillation_loss}
-WHOLE_PAGE_LOSSES: dict[str, Loss] = {"whole_page": whole_page_loss}
 
 
 def choose_loss(name: str | None, losses: Mapping[str, Loss]) -> Loss:
