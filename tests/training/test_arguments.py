@@ -99,7 +99,7 @@ def test_without_data_step_one_says_how_to_get_some(tmp_path, monkeypatch):
     ],
 )
 def test_precision(monkeypatch, native, launcher, flags, expected):
-    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": native})
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": native}, raising=False)
     monkeypatch.setenv("ACCELERATE_MIXED_PRECISION", launcher)
     assert arguments(**flags).training.mixed_precision == {"fp32": "no"}.get(expected, expected)
 

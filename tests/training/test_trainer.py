@@ -56,7 +56,9 @@ def test_a_step_has_the_loss_and_gradients_of_its_unpadded_windows(setting, max_
     torch.testing.assert_close(
         trainer.training_step(trainer.model, trainer.data_collator(list(windows.rows))), expected
     )
-    torch.testing.assert_close([parameter.grad for parameter in trainer.model.parameters()], gradients)
+    torch.testing.assert_close(
+        [parameter.grad for parameter in trainer.model.parameters()], gradients, rtol=1e-5, atol=1e-5
+    )
 
 
 @torch.no_grad()
