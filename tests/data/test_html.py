@@ -40,6 +40,10 @@ def test_each_word_has_its_place_in_the_source(newline):
     }
 
 
+def test_accents_and_vowel_signs_stay_in_their_words():
+    assert page_of_html("?", parse_html("<p>Cafe\u0301 हिन्दी.")).text == "<P> Cafe\u0301 हिन्दी . </P>"
+
+
 def test_text_that_only_mentions_tags_stays_text():
     assert is_html(SAVED) and not is_html("Use <p> for a paragraph, inside <html>.")
 

@@ -59,6 +59,7 @@ def test_the_router_is_the_optimum_that_autograd_finds():
 
 
 def test_scripts_without_spaces_have_terms_too():
+    assert search_terms("Cafe\u0301 हिन्दी") == ["café", "हिन्दी"]
     assert search_terms("Größe 東京タワー, 2x") == ["grösse", "東", "京", "タ", "ワ", "ー", "2x"]
 
 

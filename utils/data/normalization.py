@@ -3,11 +3,14 @@
 import functools
 import re
 import string
+import unicodedata
 
 WITHOUT_PUNCTUATION = str.maketrans("", "", string.punctuation)
 # Thai, Lao, Myanmar, Khmer, Japanese and Chinese have no spaces between words.
 UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"
-TERM = re.compile(rf"[{UNSPACED}]|[^\W{UNSPACED}]+")
+# Accents and vowel signs, which are part of their word although \w does not match them.
+MARKS = "".join(chr(code) for code in range(0x300, 0x3100) if unicodedata.category(chr(code)).startswith("M"))
+TERM = re.compile(rf"[{UNSPACED}]|(?:(?![{UNSPACED}])[\w{MARKS}])+")
 ARTICLES = re.compile(r"\b(?:an?|the)\b")
 
 
@@ -19,4 +22,4 @@ def normalize_answer(text: str) -> str:
 
 def search_terms(text: str) -> list[str]:
     """A text's words in lower case. In a script without spaces, each character is one."""
-    return TERM.findall(text.casefold())
+    return TERM.findall(unicodedata.normalize("NFKC", text).casefold())

@@ -9,12 +9,13 @@ from .. import limits
 from ..data.answer_spans import trim
 from ..data.examples import Span
 from ..data.html_text import HtmlText, Tag
+from ..data.normalization import MARKS
 from ..errors import InputError
 from .examples import Page
 from .layout import MARKUP
 
 # Readers are trained on pages whose punctuation stands apart from the words, but not within 3.5 or 1,000.
-WORD = re.compile(r"\d+(?:[.,]\d+)+|(?<=\w)['’]s\b|\w+|\S")
+WORD = re.compile(rf"\d+(?:[.,]\d+)+|(?<=\w)['’]s\b|[\w{MARKS}]+|\S")
 # Google's candidates end at the first of these sections.
 END_OF_ARTICLE = {"see also", "references", "notes", "external links"}
 
