@@ -19,7 +19,7 @@ from ..postprocess.soft_labels import SoftLabel, soft_label
 from ..storage.logits import LOGITS_FILE, QuestionLogits, read_logits, write_logits
 from ..storage.run_directory import run_fingerprint
 from ..storage.saved_runs import SPLITS
-from ..storage.weights import check_weights
+from ..storage.weights import check_weights, check_weights_beside
 from .definitions import Member, open_definition
 from .loaded_runs import LoadedRun, Runtime
 
@@ -67,6 +67,8 @@ class _Member:
         self.source, self.runtime = source, runtime
         if source.expected_weights not in (None, source.record.get("weights_fingerprint")):
             raise InputError(f"The weights of {source.name} have changed since the ensemble was fitted.")
+        if source.record:
+            check_weights_beside(Path(source.name), source.record["weights_fingerprint"])
         self.fingerprint = run_fingerprint(source.record) if source.record else self._model.checkpoint.fingerprint
 
     @cached_property
