@@ -99,7 +99,10 @@ def using_adapter(model: Any, name: str | None) -> Iterator[None]:
     if name is None:
         yield
         return
-    with _SWITCH:
+    from peft.helpers import disable_input_dtype_casting
+
+    # Under autocast, peft would copy each layer's input to fp32, only for that to be cast back.
+    with _SWITCH, disable_input_dtype_casting(model):
         if model.active_adapter != name:
             model.set_adapter(name)
         yield
