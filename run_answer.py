@@ -1,5 +1,6 @@
-"""Answer your own questions with a checkpoint, a Hub model, an ensemble or a QuesBELM stack.
+"""Answer your own questions with a checkpoint, a Hub model, an ensemble, a QuesBELM stack or a bundle.
 
+    python run_answer.py --model deepset/tinyroberta-squad2 --question "How often is it oiled?" --documents manuals/
     python run_answer.py --model runs/ensemble --question "Who won?" --context "Mira won the race."
     python run_answer.py --model runs/stack --question "Who won?" --context_file article.txt
 
@@ -10,14 +11,14 @@ Or many, from JSON Lines of {"question": ..., "context": ...} or of Natural Ques
 
 from collections.abc import Sequence
 
-from utils.command_line import Parser, build
+from utils.command_line import Parser
 from utils.errors import leaves_work_to_first_process, run_script
-from utils.serving.answering import AskingArguments, answer_many, answer_one
+from utils.serving.answering import AskingArguments, answer_many, answer_one, asking_arguments
 
 
 def main(argv: Sequence[str] | None = None) -> None:
     """Answer one question, or a file or stream of them."""
-    arguments = build(AskingArguments, Parser(__doc__, [AskingArguments]).given_flags(argv))
+    arguments = asking_arguments(Parser(__doc__, [AskingArguments]).given_flags(argv))
     if leaves_work_to_first_process():
         return
     for line in answer_many(arguments) if arguments.question is None else [answer_one(arguments)]:

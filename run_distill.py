@@ -11,7 +11,8 @@ from collections.abc import Sequence
 from functools import partial
 
 from utils.errors import InputError, run_script
-from utils.models.windows import Windower, join_windows
+from utils.models.window_tables import join_windows
+from utils.models.windows import Windower
 from utils.serving.loaded_runs import Runtime
 from utils.serving.teacher import Teacher
 from utils.training.arguments import TeacherArguments, read_flags, resolve_defaults, wanted_splits

@@ -29,7 +29,8 @@ from typing import Any
 
 from utils.command_line import Flags
 from utils.errors import run_script
-from utils.models.windows import Windower, join_windows
+from utils.models.window_tables import join_windows
+from utils.models.windows import Windower
 from utils.pages.scoring import AnswerArguments
 from utils.pages.splits import PageArguments
 from utils.training.arguments import (

@@ -13,7 +13,8 @@ from pathlib import Path
 
 from utils.command_line import Flags
 from utils.errors import InputError, run_script
-from utils.models.windows import Windower, join_windows
+from utils.models.window_tables import join_windows
+from utils.models.windows import Windower
 from utils.training.arguments import read_flags, resolve_defaults, splits_with_data, wanted_splits
 from utils.training.losses import QUESTION_LOSSES, choose_loss
 from utils.training.preparing import load_starting_checkpoint, make_collator

@@ -88,7 +88,6 @@ def test_any_bytes_are_read_or_refused_by_name(read, start, rest):
 def test_windows_cover_every_token_and_any_answer_round_trips(tokenizer_of, family):
     tokenizer = tokenizer_of(family)
     windower = Windower(tokenizer, WindowArguments(32, 8))
-    windower._backend = functools.cache(windower._backend)
 
     @quick(max_examples=60)
     @example("", "\x08\x08", "0", "")  # ALBERT's normaliser deletes these.

@@ -12,7 +12,8 @@ import run_ensemble
 import run_multidataset
 from utils.data.examples import Example, QuestionSet
 from utils.errors import InputError
-from utils.models.windows import WindowArguments, Windower, windows_in_memory
+from utils.models.window_tables import windows_in_memory
+from utils.models.windows import WindowArguments, Windower
 from utils.serving.loaded_runs import LoadedRun, Runtime
 from utils.serving.teacher import Teacher
 from utils.training.distilling import with_targets

@@ -1,11 +1,13 @@
 """The installed command. It runs the very scripts that a clone has."""
 
+import difflib
 import sys
-from importlib import import_module, metadata
+from importlib import import_module
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
+from .command_line import next_command
 from .errors import run_script
 
 STAGES = {
@@ -16,8 +18,19 @@ STAGES = {
     "quesbelm": "stack Natural Questions readers",
     "answer": "answer your own questions",
 }
-USAGE = "usage: qa-experts STAGE [--flag VALUE ...]\n\n" + "\n".join(
-    f"  {name:14}{job}" for name, job in STAGES.items()
+# The commands that are no stages, each with its module and its job.
+TOOLS = {
+    "export": (".serving.export", "make an ONNX bundle, which answers without torch"),
+    "serve": (".serving.serve", "answer over HTTP"),
+}
+SYNONYMS = dict.fromkeys(["ask", "search", "query", "predict"], "answer") | {
+    "train": "multidataset",
+    "stack": "quesbelm",
+}
+SYNONYMS |= dict.fromkeys(["finetune", "fine-tune", "eval", "evaluate"], "expert")
+JOBS = STAGES | {name: job for name, (_, job) in TOOLS.items()}
+USAGE = "usage: qa-experts COMMAND [--flag VALUE ...]\n\n" + "\n".join(
+    f"  {name:14}{job}" for name, job in JOBS.items()
 )
 
 
@@ -52,16 +65,24 @@ def import_script(stage: str) -> ModuleType:
 
 
 def main() -> None:
-    """Run the stage that the first argument names."""
-    stage = sys.argv[1] if len(sys.argv) > 1 else ""
-    if stage in ("-h", "--help", "--version"):
-        print(metadata.version("qa-experts") if stage == "--version" else USAGE)
-    elif stage in STAGES:
-        sys.argv = [f"qa-experts {stage}", *sys.argv[2:]]
-        run_script(import_script(stage).main)
+    """Run the command that the first argument names."""
+    name = sys.argv[1] if len(sys.argv) > 1 else ""
+    if name in ("-h", "--help", "help"):
+        print(USAGE)
+    elif name == "--version":
+        print(import_module(".storage.versions", __package__).code_version()["version"])
+    elif name in JOBS:
+        sys.argv = [f"qa-experts {name}", *sys.argv[2:]]
+        run_script((import_script(name) if name in STAGES else import_module(TOOLS[name][0], __package__)).main)
     else:
-        print(USAGE, file=sys.stderr)
+        print(USAGE + (f"\n\nerror: {_unknown_command(name, sys.argv[2:])}" if name else ""), file=sys.stderr)
         sys.exit(2)
+
+
+def _unknown_command(name: str, flags: list[str]) -> str:
+    word = name.removeprefix("run_").removesuffix(".py").lower()
+    close = [SYNONYMS[word]] if word in SYNONYMS else difflib.get_close_matches(word, JOBS, n=1)
+    return f"{name} is not a command." + (f" Did you mean:\n  {next_command(close[0], *flags)}" if close else "")
 
 
 if __name__ == "__main__":

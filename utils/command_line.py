@@ -7,6 +7,7 @@ in a fraction of the time without importing transformers, so `Parser` adds their
 import argparse
 import difflib
 import json
+import shlex
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import MISSING, fields
@@ -20,6 +21,7 @@ from .errors import InputError, first_line
 Arguments = TypeVar("Arguments")
 Flags = dict[str, Any]
 KEEP_FREED_MEMORY_HELP = "On a CPU with glibc, keep freed memory for the next batch. That is faster, and needs more."
+MAX_WINDOWS_HELP = "Outside training, read only this many windows of a context: those that match the question best."
 
 RETIRED_FLAGS = {
     "evaluation_strategy": "It is now --eval_strategy.",
@@ -76,7 +78,7 @@ class Parser(argparse.ArgumentParser):
                 options = {"type": get_args(kind)[0], "nargs": "+"}
             spellings = dict.fromkeys([f"--{field.name}", f"--{field.name.replace('_', '-')}"])
             default = None if field.default is MISSING else field.default
-            self.add_argument(*spellings, default=default, **options, **field.metadata)
+            self.add_argument(*spellings, default=default, **options | dict(field.metadata))
             if field.default is True:
                 negated = [f"--no_{field.name}", f"--no-{field.name.replace('_', '-')}"]
                 self.add_argument(*negated, action="store_false", dest=field.name, default=False, **field.metadata)
@@ -141,3 +143,14 @@ def build(dataclass: type[Arguments], flags: Mapping[str, Any]) -> Arguments:
         return dataclass(**{name: value for name, value in flags.items() if name in names})
     except ValueError as error:
         raise InputError(str(error)) from None
+
+
+def next_command(name: str, *words: object) -> str:
+    """A command as this user would type it: with `qa-experts` if the package is installed, else as in a clone."""
+    if __package__ != "utils":
+        start = ["qa-experts", name]
+    elif (script := Path(__file__).resolve().parent.with_name(f"run_{name}.py")).exists():
+        start = ["python", script.name if script.parent == Path.cwd() else str(script)]
+    else:
+        start = ["python", "-m", "utils", name]
+    return shlex.join([*start, *map(str, words)])

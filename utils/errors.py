@@ -7,6 +7,8 @@ import math
 import os
 import sys
 from collections.abc import Callable, Sequence
+from importlib import import_module
+from typing import Any
 
 logger = logging.getLogger("qa_experts")
 
@@ -43,6 +45,16 @@ def check_range(flags: object, *names: str, least: float, most: float = math.inf
         if (value := getattr(flags, name)) is not None and not least <= value <= most:
             allowed = f"at least {least}" if most == math.inf else f"from {least} to {most}"
             raise InputError(f"--{name} must be {allowed}, not {value}.")
+
+
+def import_extra(module: str, extra: str) -> Any:
+    """A module that is installed only with one of the package's extras."""
+    try:
+        return import_module(module)
+    except ModuleNotFoundError as error:
+        raise InputError(
+            f'This needs {error.name}, which is not installed. In a clone of qa-experts: pip install ".[{extra}]"'
+        ) from None
 
 
 def is_out_of_room(error: BaseException | None) -> bool:

@@ -5,6 +5,7 @@ import hashlib
 import itertools
 import json
 import os
+import sys
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -77,9 +78,12 @@ def file_hash(path: Path) -> str:
 
 def cache_folder(cache_dir: str | None, kind: str) -> Path:
     """The folder of one kind of cache, under `cache_dir` or else in the cache of `datasets`."""
-    import datasets  # Takes a second, which the evaluation-only scripts need not pay.
+    from huggingface_hub.constants import HF_HOME
 
-    folder = Path(cache_dir or datasets.config.HF_DATASETS_CACHE).expanduser() / f"qa_experts_{kind}"
+    # Importing `datasets` only to ask it would take a second, and a bundle does without it.
+    loaded = sys.modules.get("datasets.config")
+    usual = loaded.HF_DATASETS_CACHE if loaded else os.environ.get("HF_DATASETS_CACHE", Path(HF_HOME, "datasets"))
+    folder = Path(cache_dir or usual).expanduser() / f"qa_experts_{kind}"
     try:
         folder.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()

@@ -7,7 +7,8 @@ from utils.data.examples import Example, QuestionSet
 from utils.data.formats import read_questions
 from utils.data.sources import resolve_sources
 from utils.errors import InputError
-from utils.models.windows import WindowArguments, Windower, build_windows
+from utils.models.window_tables import build_windows
+from utils.models.windows import WindowArguments, Windower
 from utils.training.sampling import trainable_questions
 from utils.training.window_report import describe_windows
 

@@ -11,7 +11,8 @@ from utils.data.examples import AnswerType, QuestionSet
 from utils.data.sources import resolve_sources
 from utils.errors import InputError
 from utils.models.checkpoints import ModelArguments, load_checkpoint
-from utils.models.windows import WindowArguments, Windower, windows_in_memory
+from utils.models.window_tables import windows_in_memory
+from utils.models.windows import WindowArguments, Windower
 from utils.pages.cache import open_pages
 from utils.pages.candidates import MARKUP, DrawnCandidates
 from utils.pages.draws import Selection, TrainingDraw

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from utils.data.examples import Example, QuestionSet
-from utils.models.windows import WindowArguments, Windower, build_windows
+from utils.models.window_tables import build_windows
+from utils.models.windows import WindowArguments, Windower
 from utils.training.sampling import MixtureSampler, Pool, SamplingArguments, training_pool
 
 NONE = np.array([], dtype=int)

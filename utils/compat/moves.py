@@ -150,6 +150,13 @@ MOVED_NAMES = {
     "training_arguments.settle": "training.arguments.resolve_defaults",
     "weight_fitting.Evidence": "postprocess.weight_fitting.FittingQuestion",
     "window_report.describe_needs": "compat.tasks.describe_needs",
+    "windows.CHARACTERS_A_BATCH": "models.window_tables.CHARACTERS_A_BATCH",
+    "windows.EXAMPLES_A_BATCH": "models.window_tables.EXAMPLES_A_BATCH",
+    "windows.FEATURES": "models.window_tables.FEATURES",
+    "windows.Windows": "models.window_tables.Windows",
+    "windows.build_windows": "models.window_tables.build_windows",
+    "windows.join_windows": "models.window_tables.join_windows",
+    "windows.windows_in_memory": "models.window_tables.windows_in_memory",
 }
 RENAMED_ARGUMENTS = {
     "columns.our_names": {"place": "location"},

@@ -14,7 +14,8 @@ from ..data.examples import QuestionSet
 from ..data.splits import read_splits
 from ..errors import InputError, some_of
 from ..models.page_model import page_input_of
-from ..models.windows import Windower, Windows, join_windows
+from ..models.window_tables import Windows, join_windows
+from ..models.windows import Windower
 from ..reporting.tables import Table, markdown
 from ..storage.lineage import Lineage
 from ..storage.logits import DatasetLogits

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from ..models import inference
 from ..models.batching import Batch
 from ..models.checkpoints import logits_function
-from ..models.windows import Windows
+from ..models.window_tables import Windows
 from ..storage.weights import weights_fingerprint
 from ..training.losses import usual_loss, window_losses
 from ..training.resuming import StopOnSigterm, find_progress, save_trained

@@ -30,7 +30,7 @@ class Example:
     `answers` are the texts that scoring accepts, and `spans` the characters that training points at.
     Answers without spans mean that the text was not found: the question is scored but not trained on.
     A page's candidate has the id `PAGE:INDEX`, and an `answer_type`. No window reaches across a character in `pieces`.
-    A window of a `whole_page` that lacks the answer has the type NONE.
+    A window of a `whole_page` that lacks the answer has the type NONE. If there are `passages`, only those are read.
     """
 
     id: str
@@ -41,6 +41,7 @@ class Example:
     answer_type: AnswerType | None = None
     pieces: tuple[int, ...] = ()
     whole_page: bool = False
+    passages: tuple[Span, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import numpy as np
-import torch
 
 Batch = dict[str, Any]
 """Arrays or tensors with a row for each window."""
@@ -35,6 +34,7 @@ class Collator:
 
     def __call__(self, rows: Sequence[Mapping[str, Any]]) -> Batch:
         """The windows as a batch of tensors."""
+        import torch
 
         return {name: torch.from_numpy(array) for name, array in self.arrays(rows).items()}
 

@@ -16,12 +16,12 @@ from ..errors import InputError, first_line, logger, some_of
 from ..numerics import Floats
 from ..pages.candidates import PageInput
 from ..storage.run_directory import STARTED
-from ..storage.weights import is_adapter, weights_fingerprint
+from ..storage.weights import is_adapter, refuse_bundle, weights_fingerprint
 from .adapters import base_of, has_adapter, load_adapter, restore_adapter
 from .batching import MODEL_INPUTS, Batch, Collator
 from .families import TOKEN_TYPES, accepts_token_types, check_length, choose_inputs, freeze_lowest
 from .inference import LogitsFunction
-from .int8 import PROBE, quantize
+from .int8 import PROBE, EvenedLinear, Int8Linear, quantize
 from .page_model import (
     HEAD,
     RELEVANCE,
@@ -82,12 +82,12 @@ class Checkpoint:
         """What pads this model's windows into batches."""
         return Collator(self.tokenizer.pad_token_id or 0, self.takes_token_types, length, every_occurrence)
 
-    def to_int8(self) -> None:
-        """Quantise the model. After this it can neither be trained nor saved."""
+    def to_int8(self, kind: type[Int8Linear | EvenedLinear] = Int8Linear) -> None:
+        """Quantise the model, or only even it out for that. After this it can neither be trained nor saved."""
         probe = self.tokenizer(*PROBE, return_tensors="pt", return_token_type_ids=self.takes_token_types)
         length = getattr(self.model.config, "max_position_embeddings", 512) - 2
         model = self.model.merge_and_unload() if has_adapter(self.model) else self.model  # It merges in place.
-        quantize(model, {name: ids[:, :length] for name, ids in probe.items()})
+        quantize(model, {name: ids[:, :length] for name, ids in probe.items()}, kind)
 
 
 def load_checkpoint(
@@ -97,6 +97,7 @@ def load_checkpoint(
     for_pages: bool | None = False,
     page_input: PageInput = "bare",
     shared: dict[str, Checkpoint] | None = None,
+    token: str | bool | None = None,
 ) -> Checkpoint:
     """Load and check a model. With `for_pages` it has an answer-type head; with None, if it was saved with one.
 
@@ -106,13 +107,14 @@ def load_checkpoint(
     name = arguments.model_name_or_path
     if (Path(name) / STARTED).exists():
         raise InputError(f"The run in {name} has not finished. Let it end, or start its command again.")
+    refuse_bundle(Path(name))
     if not Path(name).is_dir() and (name.startswith((".", "/", "~")) or name.count("/") > 1):
         raise InputError(f"--model_name_or_path {name}: no such directory.")
     if is_adapter(Path(name)):
-        return _load_adapted(arguments, max_seq_length, trains, bool(for_pages), shared)
-    where: dict[str, Any] = {"cache_dir": arguments.cache_dir, "revision": arguments.model_revision}
+        return _load_adapted(arguments, max_seq_length, trains, bool(for_pages), shared, token)
+    where: dict[str, Any] = {"cache_dir": arguments.cache_dir, "revision": arguments.model_revision, "token": token}
     options: dict[str, Any] = {**where, "trust_remote_code": arguments.trust_remote_code}
-    with _loading(name):
+    with loading(name):
         config = AutoConfig.from_pretrained(name, **options)
         tokenizer = AutoTokenizer.from_pretrained(name, **options)
     _check_tokenizer(name, tokenizer)
@@ -125,7 +127,7 @@ def load_checkpoint(
         for key, value in config.to_dict().items():
             if ("dropout" in key or key.endswith("pdrop")) and type(value) in (int, float):
                 setattr(config, key, arguments.dropout)
-    with _loading(name):
+    with loading(name):
         # Weights stay in fp32 however they were saved; --precision only chooses the arithmetic.
         model, report = AutoModelForQuestionAnswering.from_pretrained(
             name, config=config, dtype=torch.float32, output_loading_info=True, **options
@@ -136,7 +138,7 @@ def load_checkpoint(
     head = {} if for_pages is False else saved_head(folder)
     if for_pages and not head:
         _start_on_pages(model, page_input, is_reader=not report["missing_keys"])
-        with _loading(name):
+        with loading(name):
             is_ranker = (
                 is_ranker and page_input == "candidates" and take_relevance_head(model, tokenizer, name, **options)
             )
@@ -165,7 +167,12 @@ def load_checkpoint(
 
 
 def _load_adapted(
-    arguments: ModelArguments, max_seq_length: int, trains: bool, for_pages: bool, shared: dict[str, Checkpoint] | None
+    arguments: ModelArguments,
+    max_seq_length: int,
+    trains: bool,
+    for_pages: bool,
+    shared: dict[str, Checkpoint] | None,
+    token: str | bool | None,
 ) -> Checkpoint:
     folder = Path(arguments.model_name_or_path)
     if for_pages:
@@ -173,10 +180,10 @@ def _load_adapted(
     name, revision, expected = base_of(folder)
     of_base = replace(arguments, model_name_or_path=name, model_revision=revision, freeze_layers=None)
     key = f"{name}@{revision}"
-    base = (shared or {}).get(key) or load_checkpoint(of_base, max_seq_length, trains=True)
+    base = (shared or {}).get(key) or load_checkpoint(of_base, max_seq_length, trains=True, token=token)
     if expected not in (None, base.fingerprint):
         raise InputError(f"The weights of {name} have changed since the adapter {folder} was trained on them.")
-    with _loading(str(folder)):
+    with loading(str(folder)):
         model, adapter = load_adapter(base.model, folder)
     check_finite(model, str(folder))
     adapted = Checkpoint(model, base.tokenizer, weights_fingerprint(folder), folder=folder, adapter=adapter)
@@ -212,7 +219,7 @@ def restore_weights(model: Any, folder: Path) -> None:
     if has_adapter(model):
         restore_adapter(model, folder)
         return
-    with _loading(str(folder)):
+    with loading(str(folder)):
         # from_pretrained knows the older names, such as LayerNorm.gamma, under which some weights are saved.
         saved, report = type(model).from_pretrained(folder, config=model.config, output_loading_info=True)
     if report["missing_keys"]:
@@ -224,7 +231,7 @@ def restore_weights(model: Any, folder: Path) -> None:
 
 
 @contextmanager
-def _loading(name: str) -> Iterator[None]:
+def loading(name: str) -> Iterator[None]:
     """Hide the library's table of missing and unused weights, and shorten its errors."""
     verbosity = transformers.logging.get_verbosity()
     transformers.logging.set_verbosity_error()

@@ -4,7 +4,7 @@ The model is any function from a batch to logits, such as `checkpoints.logits_fu
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -12,7 +12,10 @@ from ..errors import InputError
 from ..numerics import Floats
 from ..storage.logits import DatasetLogits, QuestionLogits
 from .batching import Batch, plan_micro_batches
-from .windows import Windows
+from .windows import WindowList
+
+if TYPE_CHECKING:
+    from .window_tables import Windows
 
 LogitsFunction = Callable[[Batch], tuple[Floats, Floats | None]]
 """From a batch to (windows, tokens, 2) start and end logits, and for pages (windows, 5) type logits."""
@@ -20,7 +23,7 @@ WindowOutput = tuple[Floats, Any]
 """A window's (length, 2) span logits, and its (5,) type logits or None."""
 
 
-def inference_batches(windows: Windows, size: int, max_piece_tokens: int) -> list[list[int]]:
+def inference_batches(windows: "Windows | WindowList", size: int, max_piece_tokens: int) -> list[list[int]]:
     """The windows' indices in batches of like length, cut into micro-batches if there is a limit."""
     lengths = windows.column("length")
     order = np.argsort(-lengths, kind="stable")
@@ -35,17 +38,20 @@ def inference_batches(windows: Windows, size: int, max_piece_tokens: int) -> lis
 
 
 def window_outputs(
-    logits_of: LogitsFunction, windows: Windows, batches: Sequence[list[int]], collate: Callable[[Any], Batch]
+    logits_of: LogitsFunction,
+    windows: "Windows | WindowList",
+    batches: Sequence[list[int]],
+    collate: Callable[[Any], Batch],
 ) -> Iterator[tuple[int, WindowOutput]]:
     """Each window's index and output, without its padding."""
     for indices in batches:
-        rows = windows.rows.__getitems__(indices)
+        rows = windows.take(indices)
         spans, types = logits_of(collate(rows))
         for number, row in enumerate(rows):
             yield indices[number], (spans[number, : row["length"]], None if types is None else types[number])
 
 
-def by_question(windows: Windows, outputs: dict[int, WindowOutput]) -> DatasetLogits:
+def by_question(windows: "Windows | WindowList", outputs: dict[int, WindowOutput]) -> DatasetLogits:
     """The outputs as saved logits: those of the context tokens, and each window's null logits and normalisers."""
     logits, types = ([outputs[index][part] for index in range(len(windows))] for part in (0, 1))
     if not all(np.isfinite(window).all() for window in logits):

@@ -18,12 +18,8 @@ PROBE = (
 )
 
 
-class Int8Linear(nn.Module):
-    """A linear layer with a scale for each row of weights, and a range for each token of its input.
-
-    torch's own dynamic quantisation takes one range for the whole batch. That is far coarser, and makes a
-    window's logits depend on its neighbours and their padding.
-    """
+class EvenedLinear(nn.Module):
+    """The same function as a linear layer, with its input's channels evened out so that they round well."""
 
     def __init__(self, linear: nn.Linear, typical: Tensor) -> None:
         """`typical` holds some inputs, as (tokens, channels)."""
@@ -34,8 +30,26 @@ class Int8Linear(nn.Module):
         spread = (typical - centre).square().mean(dim=0).sqrt()
         size = (spread.clamp(min=max(spread.median().item(), 1e-6)) / weight.norm(dim=0).clamp(min=1e-6)).sqrt()
         self.gain, self.offset = 1 / size, -centre / size
-        bias = weight @ centre + (0 if linear.bias is None else linear.bias.detach())
-        weight = weight * size
+        self.bias = weight @ centre + (0 if linear.bias is None else linear.bias.detach())
+        self.columns = (weight * size).T.contiguous()
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        """The layer's output, still exact."""
+        return (inputs * self.gain + self.offset) @ self.columns + self.bias
+
+
+class Int8Linear(nn.Module):
+    """A linear layer with a scale for each row of weights, and a range for each token of its input.
+
+    torch's own dynamic quantisation takes one range for the whole batch. That is far coarser, and makes a
+    window's logits depend on its neighbours and their padding.
+    """
+
+    def __init__(self, linear: nn.Linear, typical: Tensor) -> None:
+        """`typical` holds some inputs, as (tokens, channels)."""
+        super().__init__()
+        evened = EvenedLinear(linear, typical)
+        self.gain, self.offset, weight, bias = evened.gain, evened.offset, evened.columns.T.contiguous(), evened.bias
 
         # Without VNNI, two products are added in 16 bits, which hold 2 * 255 * 63 but not 2 * 255 * 127.
         top = 127 if cpu_has("avx512_vnni") else 63
@@ -66,7 +80,7 @@ class Int8Linear(nn.Module):
 
 
 @torch.no_grad()
-def quantize(model: Any, probe: dict[str, Tensor]) -> None:
+def quantize(model: Any, probe: dict[str, Tensor], kind: type[Int8Linear | EvenedLinear] = Int8Linear) -> None:
     """Replace the encoder's linear layers, given the model's inputs for PROBE. The heads are tiny, and stay exact."""
     encoder = model.base_model.eval()
     layers = {layer: name for name, layer in encoder.named_modules() if type(layer) is nn.Linear}
@@ -79,4 +93,4 @@ def quantize(model: Any, probe: dict[str, Tensor]) -> None:
     for hook in hooks:
         hook.remove()
     for layer, inputs in seen.items():
-        encoder.set_submodule(layers[layer], Int8Linear(layer, torch.cat(inputs)))
+        encoder.set_submodule(layers[layer], kind(layer, torch.cat(inputs)))

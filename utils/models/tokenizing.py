@@ -4,6 +4,8 @@ import itertools
 import json
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -27,6 +29,35 @@ def definition_for_plain_text(tokenizer: Any) -> str:
     parts, special = json.loads(definition), set(tokenizer.all_special_tokens)
     parts["model"]["vocab"] = [[piece, -1e4 if piece in special else score] for piece, score in parts["model"]["vocab"]]
     return json.dumps(parts)
+
+
+@dataclass(frozen=True)
+class PlainTokenizer:
+    """All that windows need of a tokenizer, without transformers. `definition` is the text of a tokenizer.json."""
+
+    definition: str = field(repr=False)
+    unknown_id: int | None
+    classification_id: int | None
+    pads_left: bool
+
+    @classmethod
+    def of(cls, tokenizer: Any) -> "PlainTokenizer":
+        """That of a transformers tokenizer."""
+        pads_left = tokenizer.padding_side == "left"
+        return cls(definition_for_plain_text(tokenizer), tokenizer.unk_token_id, tokenizer.cls_token_id, pads_left)
+
+    @cached_property
+    def backend(self) -> Tokenizer:
+        """The tokenizer itself, which is built once."""
+        backend = Tokenizer.from_str(self.definition)
+        backend.no_truncation()
+        backend.no_padding()
+        backend.encode_special_tokens = True  # "[SEP]" in a user's text is text.
+        return backend
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Another process builds its own, since a pickled one forgets encode_special_tokens.
+        return {name: value for name, value in vars(self).items() if name != "backend"}
 
 
 def tokenize(backend: Tokenizer, texts: Sequence[str]) -> dict[str, tuple[list[int], Ints]]:

@@ -1,47 +1,28 @@
-"""Cut examples into overlapping windows of `[CLS] question [SEP] context [SEP]`, label them, and cache them."""
+"""Cut examples into overlapping windows of `[CLS] question [SEP] context [SEP]`, and label them."""
 
 import copy
 import itertools
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
-from datasets import Dataset, Features, List, Value, concatenate_datasets
-from filelock import FileLock
 from tokenizers import Tokenizer
 
 from ..data.examples import AnswerType, Example, QuestionSet, Span, digest
+from ..data.passages import spans_within
 from ..errors import InputError, check_range
-from ..files import cache_folder, file_hash
+from ..files import file_hash
 from ..numerics import Ints
-from .tokenizing import definition_for_plain_text, tokenize
+from .tokenizing import PlainTokenizer, tokenize
 
-CACHE_VERSION = 4  # An edit to this file or to tokenizing.py is noticed without raising it.
+CACHE_VERSION = 4  # An edit to the files in Windower.fingerprint is noticed without raising it.
 LEAST_SPARE_TOKENS = 8
-EXAMPLES_A_BATCH = 500
-CHARACTERS_A_BATCH = 10_000_000
-END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
-
-FEATURES = Features(
-    example=Value("int32"),  # the index of its question
-    input_ids=List(Value("int32")),
-    token_type_ids=List(Value("int8")),
-    length=Value("int32"),
-    context_start=Value("int32"),  # the position of the first context token
-    offsets=List(Value("int32")),  # start, end, start, end, ... of the context tokens, in characters
-    null_position=Value("int32"),
-    start_position=Value("int32"),  # null_position in a window without the answer
-    end_position=Value("int32"),
-    targets=List(Value("int32")),  # start, end, start, end, ... of all its answers; the first two are those above
-    question_cut=Value("bool"),
-    unknown_at_edge=Value("bool"),  # an unknown token makes the label reach beyond the answer
-    answerable=Value("bool"),
-    answer_type=Value("int8"),  # an AnswerType for a page's candidate, else -1
-)
+# FEATURES, in window_tables.py, has the type and meaning of each.
+COLUMNS = """example input_ids token_type_ids length context_start offsets null_position start_position end_position
+    targets question_cut unknown_at_edge answerable answer_type""".split()  # noqa: SIM905
 
 
 @dataclass(frozen=True)
@@ -68,16 +49,15 @@ class Windower:
 
     def __init__(self, tokenizer: Any, settings: WindowArguments) -> None:
         self.settings, self._empty_window_rate = settings, 1.0
-        self._definition, self._unknown = definition_for_plain_text(tokenizer), tokenizer.unk_token_id
-        backend = self._backend()
-        probe = backend.encode("a", "b")
+        self._tokenizer = tokenizer if isinstance(tokenizer, PlainTokenizer) else PlainTokenizer.of(tokenizer)
+        probe = self._backend().encode("a", "b")
         # A run of special tokens, of question tokens (0) or of context tokens (1): (sequence, ids, type ids).
         self._template: list[tuple[int | None, list[int], list[int]]] = []
         for sequence, run in itertools.groupby(range(len(probe)), key=probe.sequence_ids.__getitem__):
             positions = list(run)
             self._template.append((sequence, [probe.ids[i] for i in positions], [probe.type_ids[i] for i in positions]))
-        self._null_at_end = probe.ids[-1] == tokenizer.cls_token_id != probe.ids[0]
-        if self._null_at_end and tokenizer.padding_side == "left":  # XLNet reads the context first.
+        self._null_at_end = probe.ids[-1] == self._tokenizer.classification_id != probe.ids[0]
+        if self._null_at_end and self._tokenizer.pads_left:  # XLNet reads the context first.
             self._template = [(None if part is None else 1 - part, ids, kinds) for part, ids, kinds in self._template]
         specials = probe.sequence_ids.count(None)
         self._room = settings.max_seq_length - specials
@@ -90,8 +70,13 @@ class Windower:
             )
         # A quarter of what the overlap leaves always goes to new context, so that windows advance.
         self.question_limit = min(settings.max_query_length, spare - spare // 4)
-        code = [file_hash(Path(__file__).with_name(name)) for name in ("windows.py", "tokenizing.py")]
-        self.fingerprint = digest([CACHE_VERSION, code, backend.to_str(), self._template, asdict(settings)])
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A hash of all that decides the windows, which is their key in the cache."""
+        files = ("windows.py", "window_tables.py", "tokenizing.py")
+        code = [file_hash(Path(__file__).with_name(name)) for name in files]
+        return digest([CACHE_VERSION, code, self._backend().to_str(), self._template, asdict(self.settings)])
 
     def thinned(self, rate: float) -> "Windower":
         """A copy for training on whole pages, which keeps only this share of the windows without the answer."""
@@ -100,23 +85,28 @@ class Windower:
         return thinner
 
     def _backend(self) -> Tokenizer:
-        backend = Tokenizer.from_str(self._definition)
-        backend.no_truncation()
-        backend.no_padding()
-        backend.encode_special_tokens = True  # "[SEP]" in a user's text is text.
-        return backend
+        return self._tokenizer.backend
 
     def cut(self, examples: Sequence[Example], numbers: Sequence[int]) -> dict[str, list[Any]]:
-        """The columns of FEATURES for these examples, in order. Unless `thinned`, each gets at least one window."""
+        """The `windows` of these examples, as columns."""
+        rows = list(self.windows(examples, numbers))
+        return {name: [row[name] for row in rows] for name in COLUMNS}
+
+    def windows(self, examples: Sequence[Example], numbers: Sequence[int]) -> Iterator[dict[str, Any]]:
+        """Each window as a dict of COLUMNS, in order. Unless `thinned`, every example gets at least one."""
         backend = self._backend()
-        contexts = tokenize(backend, [example.context for example in examples])
+        passages = [example.passages or [(0, len(example.context))] for example in examples]
+        texts = [e.context[start:end] for e, spans in zip(examples, passages, strict=True) for start, end in spans]
+        tokens = tokenize(backend, texts)
         questions = backend.encode_batch([example.question.strip() for example in examples], add_special_tokens=False)
-        columns: dict[str, list[Any]] = {name: [] for name in FEATURES}
-        for number, example, question in zip(numbers, examples, questions, strict=True):
-            for window in self._windows(example, question.ids, *contexts[example.context]):
-                for name, value in {"example": number, **window}.items():
-                    columns[name].append(value)
-        return columns
+        for number, example, question, spans in zip(numbers, examples, questions, passages, strict=True):
+            for start, end in spans:
+                ids, offsets = tokens[example.context[start:end]]
+                read = (
+                    replace(example, spans=spans_within(example.spans, (start, end))) if example.passages else example
+                )
+                for window in self._windows(read, question.ids, ids, offsets + start):
+                    yield {"example": number, **window}
 
     def _windows(
         self, example: Example, question: list[int], context: list[int], offsets: Ints
@@ -125,7 +115,7 @@ class Windower:
         size, overlap = self._room - len(kept), self.settings.doc_stride
         answers = dict.fromkeys(tokens for span in example.spans if (tokens := _token_range(offsets, span)))
         unknown_at_edge = any(
-            context[token] == self._unknown and not start <= offsets[token, 0] < offsets[token, 1] <= end
+            context[token] == self._tokenizer.unknown_id and not start <= offsets[token, 0] < offsets[token, 1] <= end
             for start, end in example.spans[:1]
             for token in _token_range(offsets, (start, end)) or ()
         )
@@ -183,78 +173,20 @@ def _token_range(offsets: Ints, span: Span) -> tuple[int, int] | None:
 
 
 @dataclass(frozen=True)
-class Windows:
-    """A dataset's windows, in the order of its questions, memory-mapped from the cache."""
+class WindowList:
+    """The windows of questions that are answered once. Inference reads it like a table, and it needs no `datasets`."""
 
     questions: QuestionSet
-    rows: Dataset
+    rows: list[dict[str, Any]]
 
     def __len__(self) -> int:
         return len(self.rows)
 
-    def column(self, name: str) -> np.ndarray:
-        """One column of FEATURES, for all windows."""
-        return self.rows.data.column(name).to_numpy()
+    def column(self, name: str) -> Any:
+        """One of COLUMNS, for all windows."""
+        values = [row[name] for row in self.rows]
+        return values if name == "offsets" else np.array(values)
 
-    @cached_property
-    def has_answer(self) -> np.ndarray:
-        """For each window, whether it holds a gold span."""
-        return self.column("start_position") != self.column("null_position")
-
-    def rows_of(self, examples: Ints) -> Ints:
-        """The rows of these examples' windows. An example that is given twice has its rows twice."""
-        first, end = np.searchsorted(self.column("example"), [examples, examples + 1])
-        counts = end - first
-        return np.repeat(first - (np.cumsum(counts) - counts), counts) + np.arange(counts.sum())
-
-
-def windows_in_memory(questions: QuestionSet, windower: Windower) -> Windows:
-    """The windows of examples that are read once, which the cache would only fill the disk with."""
-    columns = windower.cut(questions.examples, range(len(questions)))
-    return Windows(questions, Dataset(pa.table(columns, FEATURES.arrow_schema), fingerprint=questions.fingerprint))
-
-
-def build_windows(
-    questions: QuestionSet,
-    windower: Windower,
-    cache_dir: str | None = None,
-    workers: int | None = None,
-    rebuild: bool = False,
-) -> Windows:
-    """The windows of a dataset, cached under a key that covers its content, the tokenizer and the settings."""
-    if not len(questions):
-        return windows_in_memory(questions, windower)
-    key = digest([questions.fingerprint, windower.fingerprint])
-    folder = cache_folder(cache_dir, "windows")
-    examples = questions.examples
-    longest = max(len(example.context) for example in examples) if isinstance(examples, list) else 0
-    with FileLock(folder / f"{key}.lock"):
-        for path in folder.glob(f"{key}*.arrow"):
-            if not _is_whole(path):
-                path.unlink()
-        rows = Dataset.from_dict({"number": np.arange(len(examples))}).map(
-            lambda numbers: windower.cut([examples[number] for number in numbers], numbers),
-            input_columns="number",
-            remove_columns="number",
-            batched=True,
-            batch_size=max(1, min(EXAMPLES_A_BATCH, CHARACTERS_A_BATCH // (longest + 1))),
-            features=FEATURES,
-            num_proc=workers if workers and workers > 1 else None,
-            cache_file_name=str(folder / f"{key}.arrow"),
-            new_fingerprint=key,
-            load_from_cache_file=not rebuild,
-            desc=f"Windows of {questions.name}",
-        )
-    return Windows(questions, rows)
-
-
-def _is_whole(path: Path) -> bool:
-    """Whether an Arrow stream has its end marker."""
-    with path.open("rb") as file:
-        file.seek(max(path.stat().st_size - len(END_OF_STREAM), 0))
-        return file.read() == END_OF_STREAM
-
-
-def join_windows(datasets: Sequence[Windows]) -> Dataset | None:
-    """Several datasets' windows end to end, as a sampler indexes them; None if there are none."""
-    return concatenate_datasets([windows.rows for windows in datasets]) if datasets else None
+    def take(self, indices: list[int]) -> list[dict[str, Any]]:
+        """Some of the windows."""
+        return [self.rows[index] for index in indices]

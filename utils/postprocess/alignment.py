@@ -1,5 +1,6 @@
 """Put several experts' scores for one question on one axis: their shared tokens, or else segments of characters."""
 
+import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -36,7 +37,23 @@ def align(rows: Sequence[QuestionLogits], decoding: DecodingArguments) -> Alignm
     if all(same_windows(first, row) for row in rows[1:]):
         return Alignment(first.offsets, span_limits(first.sizes, longest), np.array(scores), np.array(nulls))
     lowest = np.array([[null.min()] for null in nulls])
-    return Alignment(*_on_characters([row.offsets for row in rows], scores, longest), lowest)
+    segments, limits, projected = _on_characters([row.offsets for row in rows], scores, longest)
+    # A span does not reach across text that was left unread, as between the passages of --max_windows.
+    gaps = np.append(np.searchsorted(segments[:, 0], _unread_starts(rows)), len(segments))
+    limits = np.minimum(limits, gaps[np.searchsorted(gaps, np.arange(len(segments)), side="right")])
+    return Alignment(segments, limits, projected, lowest)
+
+
+def _unread_starts(rows: Sequence[QuestionLogits]) -> list[int]:
+    """The characters at which more than a space is in no expert's window."""
+    windows = sorted(
+        (int(row.offsets[end - size, 0]), int(row.offsets[end - 1, 1]))
+        for row in rows
+        for size, end in zip(row.sizes, row.sizes.cumsum(), strict=True)
+        if size
+    )
+    reached = itertools.accumulate((end for _, end in windows), max)
+    return [end for end, (following, _) in zip(reached, windows[1:], strict=False) if following > end + 1]
 
 
 def _on_characters(offsets: Sequence[Ints], scores: Sequence[Floats], longest: int) -> tuple[Ints, Ints, Floats]:

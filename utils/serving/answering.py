@@ -1,6 +1,5 @@
 """What run_answer.py reads and prints."""
 
-import bisect
 import json
 import os
 import re
@@ -12,15 +11,17 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from ..command_line import KEEP_FREED_MEMORY_HELP
+from ..command_line import Flags, build, next_command
 from ..data.columns import COLUMNS_HELP, Columns, parse_columns
+from ..data.documents import HTML_SUFFIXES, Document, document_of
 from ..data.fields import Located
-from ..data.formats import ENCODING_HELP, is_page, questions_in
-from ..data.html_text import HtmlText, is_html, parse_html
+from ..data.formats import is_page, questions_in
+from ..data.html_text import is_html
 from ..data.json_files import parse_json
 from ..data.records import read_records
 from ..data.text_files import Text, read_text
 from ..errors import InputError, check_range
+from .loading import MODEL_HELP, ReaderArguments
 
 if TYPE_CHECKING:
     from .reader import Reader, Result
@@ -30,13 +31,15 @@ CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")  # A passage must not ste
 
 
 @dataclass(frozen=True)
-class AskingArguments:
+class AskingArguments(ReaderArguments):
     """The flags of run_answer.py."""
 
-    model: str = field(default="", metadata={"help": "A checkpoint, a Hub model, or the output of any stage."})
-    question: str | None = field(default=None, metadata={"help": "One question, for --context or --context_file."})
+    model: str = field(default="", metadata={"help": MODEL_HELP})
+    question: str | None = field(default=None, metadata={"help": "One question, for a context or --documents."})
     context: str | None = field(default=None, metadata={"help": "The text that holds the answer."})
-    context_file: str | None = field(default=None, metadata={"help": "A text or HTML file in place of --context."})
+    context_file: str | None = field(  # The flag takes several, only to say what to do with them.
+        default=None, metadata={"help": "A text or HTML file in place of --context.", "nargs": "+", "metavar": "FILE"}
+    )
     input_file: str | None = field(
         default=None,
         metadata={"help": "Questions or pages in any data format, answered as JSON Lines. Default: standard input."},
@@ -53,44 +56,67 @@ class AskingArguments:
     )
     use_cpu: bool = field(default=False, metadata={"help": "Even if there is a GPU."})
     trust_remote_code: bool = field(default=False, metadata={"help": "Run the model's own code from the Hub."})
-    encoding: str | None = field(default=None, metadata={"help": ENCODING_HELP})
-    keep_freed_memory: bool = field(default=True, metadata={"help": KEEP_FREED_MEMORY_HELP})
 
     def __post_init__(self) -> None:
-        if not self.model:
-            raise InputError("--model is needed: a checkpoint, a Hub model, or the output of a stage.")
-        contexts = (self.context is not None) + (self.context_file is not None)
+        self.check(self.model)
+        contexts = (self.context is not None) + (self.context_file is not None) + bool(self.documents)
         if contexts != (self.question is not None) or (contexts and self.input_file):
-            raise InputError("Give --question with one of --context and --context_file, or else --input_file.")
+            raise InputError(
+                "Give --question with one of --context and --context_file, or with --documents. Or give --input_file."
+            )
         check_range(self, "top_k", "max_answer_length", least=1)
+
+
+def asking_arguments(flags: Flags) -> AskingArguments:
+    """The flags of the command line, checked."""
+    files = flags.get("context_file", [])
+    if len(files) > 1 or any(Path(name).is_dir() or name.lower().endswith(".pdf") for name in files):
+        words = ["--model", flags.get("model", "MODEL"), "--question", flags.get("question", "QUESTION")]
+        command = next_command("answer", *words, "--documents", *files)
+        raise InputError(f"--context_file takes one text or HTML file. For several, a folder or a PDF:\n  {command}")
+    return build(AskingArguments, flags | {"context_file": files[0] if files else None})
 
 
 def answer_one(arguments: AskingArguments) -> str:
     """The answer to --question, as text to print."""
+    if arguments.documents:
+        return _search(arguments)
     context = arguments.context or ""
     if arguments.context_file:
         context = read_text(Path(arguments.context_file), arguments.encoding)
     reader = _load(arguments)
     key = (
-        "html"
-        if is_html(context) or Path(arguments.context_file or "").suffix.lower() in (".html", ".htm")
-        else "context"
+        "html" if is_html(context) or Path(arguments.context_file or "").suffix.lower() in HTML_SUFFIXES else "context"
     )
     (ranked,) = _answer(reader, [reader.parse({"question": arguments.question, key: context}, "the input")], arguments)
     if arguments.json:
         return json.dumps(ranked[0] if arguments.top_k == 1 else ranked)
-    if key == "html":
-        context, ranked = _in_readable_text(parse_html(context), ranked)
-    colour = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
-    return "\n\n".join(show(result, context, colour) for result in ranked)
+    document = document_of("the context", context, is_markup=key == "html")
+    return "\n\n".join(_show_in(document, result) for result in ranked)
 
 
-def _in_readable_text(parsed: HtmlText, ranked: "list[Result]") -> "tuple[str, list[Result]]":
-    """A page's text without its tags, and the results with their offsets in that."""
-    starts, keys = [start for start, _ in parsed.places], ("start", "end", "long_start", "long_end")
-    return parsed.text, [
-        result | {key: bisect.bisect_left(starts, result[key]) for key in keys if key in result} for result in ranked
-    ]
+def _search(arguments: AskingArguments) -> str:
+    reader = _load(arguments)
+    index = reader.index(arguments.documents, arguments.encoding)
+    ranked = reader.search(
+        str(arguments.question),
+        index,
+        arguments.top_k,
+        max_windows=arguments.max_windows,
+        max_answer_len=arguments.max_answer_length,
+        handle_impossible_answer=arguments.handle_impossible_answer,
+    )
+    if arguments.json:
+        return json.dumps(ranked)
+    return "\n\n".join(_show_in(index[result["document"]], result) for result in ranked) or "No answer."
+
+
+def _show_in(document: Document, result: "Result") -> str:
+    """`show`, in the text as a reader of the document sees it."""
+    offsets = {
+        key: document.in_text(result[key]) for key in ("start", "end", "long_start", "long_end") if key in result
+    }
+    return show(result | offsets, document.text, sys.stdout.isatty() and not os.environ.get("NO_COLOR"))
 
 
 def answer_many(arguments: AskingArguments) -> Iterator[str]:
@@ -147,24 +173,12 @@ def _flattened(records: Iterable[Located], columns: Columns) -> Iterator[Located
 
 
 def _load(arguments: AskingArguments) -> "Reader":
-    # These import torch, which --help and a mistake in the input need not wait for.
-    import transformers
-
-    from ..models.hardware import keep_freed_memory, use_every_core
-    from .reader import Reader
-
-    use_every_core()
-    if arguments.keep_freed_memory:
-        keep_freed_memory()
-    transformers.logging.disable_progress_bar()
-    device = "cpu" if arguments.use_cpu else None
-    return Reader(
-        arguments.model, device=device, precision=arguments.precision, trust_remote_code=arguments.trust_remote_code
-    )
+    return arguments.load(arguments.model, arguments.precision, arguments.use_cpu, arguments.trust_remote_code)
 
 
 def _answer(reader: "Reader", items: Iterable[Any], arguments: AskingArguments) -> "Iterator[list[Result]]":
-    return reader.answer(items, arguments.top_k, arguments.max_answer_length, arguments.handle_impossible_answer)
+    abstains, max_windows = arguments.handle_impossible_answer, arguments.max_windows
+    return reader.answer(items, arguments.top_k, arguments.max_answer_length, abstains, max_windows=max_windows)
 
 
 def show(result: "Result", context: str, colour: bool) -> str:
@@ -176,6 +190,8 @@ def show(result: "Result", context: str, colour: bool) -> str:
         lines = [f"Short answer: {lines[0]}" if result["answer"] else "No short answer."]
         lines += [f"Long answer (score {result['long_score']:.2f}):" if result["long_answer"] else "No long answer."]
         first, last = (result["long_start"], result["long_end"]) if result["long_answer"] else (first, last)
+    if "document" in result:
+        lines.insert(1, f"in {result['document']}" + (f", page {result['page']}" if "page" in result else ""))
     lines = [CONTROL.sub(" ", line) for line in lines]
     before, inside, after = (CONTROL.sub(" ", context[a:b]) for a, b in ((first, start), (start, end), (end, last)))
     if start < end:

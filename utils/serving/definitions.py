@@ -13,6 +13,7 @@ from ..postprocess.decoding import DecodingArguments
 from ..postprocess.scoring import null_threshold
 from ..storage.run_directory import read_finished, read_record_if_any, run_fingerprint
 from ..storage.saved_runs import DEFINITION, SPLITS, read_definition
+from ..storage.weights import refuse_bundle
 
 
 class Member(NamedTuple):
@@ -27,6 +28,7 @@ def open_definition(model: str | os.PathLike[str]) -> tuple[dict[str, Any], list
     """The settings, as ensemble.json has them, and the members. One model is an ensemble of one."""
     name = os.path.expanduser(model)  # noqa: PTH111  (Path would drop the ./ that tells a directory from a Hub id.)
     path = Path(name)
+    refuse_bundle(path)
     if (path / DEFINITION).exists():
         definition, members = read_definition(path), []
         for listed in definition["members"]:

@@ -1,26 +1,28 @@
 """A checkpoint, a Hub model or a finished stage, loaded to read new questions as that stage read its own."""
 
-import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from ..command_line import build
-from ..data.examples import Example, QuestionSet
 from ..errors import InputError
 from ..models.adapters import using_adapter
 from ..models.batching import CPU_MICRO_BATCH_TOKENS, INFERENCE_BATCH_SIZE
 from ..models.checkpoints import Checkpoint, ModelArguments, load_checkpoint, logits_function
 from ..models.families import longest_window
 from ..models.hardware import attention_for_any_length, choose_precision, on_cpu
-from ..models.inference import by_question, inference_batches, window_outputs
-from ..models.windows import WindowArguments, Windower, windows_in_memory
-from ..storage.logits import DatasetLogits
-from ..storage.run_directory import read_finished, read_record_if_any
+from ..models.inference import LogitsFunction, inference_batches
+from ..models.page_model import page_input_of
+from ..models.tokenizing import PlainTokenizer
+from ..models.windows import WindowArguments, WindowList
+from ..storage.run_directory import read_finished, read_record_if_any, run_fingerprint
 from ..storage.weights import has_weights, weights_fingerprint
+from .definitions import Member
+from .running import RunningModel
 
 FLOAT_TYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 
@@ -33,6 +35,8 @@ class Runtime:
     precision: str
     trust_remote_code: bool = False
     cache_dir: str | None = None
+    revision: str | None = None  # Of a Hub model that no stage has read.
+    token: str | bool | None = field(default=None, repr=False)
 
     @classmethod
     def choose(cls, device: str | int | None, precision: str, **options: Any) -> "Runtime":
@@ -48,7 +52,7 @@ class Runtime:
         return cls(chosen, choose_precision({"precision": precision}, chosen.type == "cpu"), **options)
 
 
-class LoadedRun:
+class LoadedRun(RunningModel):
     """A model with its stage's settings. `record` is the stage's run.json, and empty for a model from elsewhere.
 
     Adapters that are given the same `bases` share one copy of their base model.
@@ -71,11 +75,10 @@ class LoadedRun:
                 raise InputError(f"The weights in {self.path} are gone. Its logits cannot answer new questions.")
             name = self.linked("model_name_or_path")
             expected_weights = expected_weights or self.record["weights_fingerprint"]
-        model = ModelArguments(
-            name, self.flags.get("model_revision", "main"), runtime.trust_remote_code, runtime.cache_dir
-        )
+        revision = self.flags.get("model_revision", runtime.revision or "main")
+        model = ModelArguments(name, revision, runtime.trust_remote_code, runtime.cache_dir)
         self.checkpoint = load_checkpoint(
-            model, 0, False, self.reads_pages, self.flags.get("page_input") or "candidates", bases
+            model, 0, False, self.reads_pages, self.flags.get("page_input") or "candidates", bases, runtime.token
         )
         if expected_weights not in (None, self.checkpoint.fingerprint) and not has_weights(
             self.checkpoint.folder, str(expected_weights)
@@ -84,13 +87,15 @@ class LoadedRun:
             raise InputError(
                 f"The weights of {name} have changed since {since}. Restore them, or run the later stages again."
             )
-        if (longest := longest_window(self.checkpoint.model.config) or math.inf) < self.window_settings.max_seq_length:
-            self.window_settings = WindowArguments(int(longest), int(longest) // 3)
+        self.longest_window = longest_window(self.checkpoint.model.config)
+        if self.longest_window and self.longest_window < self.window_settings.max_seq_length:
+            self.window_settings = WindowArguments(self.longest_window, self.longest_window // 3)
+        self.tokenizer, self.collator = PlainTokenizer.of(self.checkpoint.tokenizer), self.checkpoint.collator()
+        self.page_input = page_input_of(self.checkpoint.model)
         self.checkpoint.model.eval()
         if runtime.precision == "int8":
             self.checkpoint.to_int8()
         self.checkpoint.model.to(runtime.device)
-        self._windowers: dict[WindowArguments, Windower] = {}
 
     def linked(self, flag: str) -> str:
         """What a flag of the stage named, also after the folder of runs was moved.
@@ -101,20 +106,36 @@ class LoadedRun:
         beside = (self.path.resolve() / link).resolve() if link else None
         return str(beside) if beside and (beside.is_dir() or not Path(self.flags[flag]).is_dir()) else self.flags[flag]
 
-    def logits(self, examples: Sequence[Example], changes: Mapping[str, int] | None = None) -> DatasetLogits:
-        """The model's logits for new questions. `changes` replace the run's window settings."""
-        settings, device = replace(self.window_settings, **changes or {}), self.runtime.device
-        if settings not in self._windowers:
-            self.checkpoint.check_length(settings.max_seq_length)
-            self._windowers[settings] = Windower(self.checkpoint.tokenizer, settings)
-        windows = windows_in_memory(QuestionSet("questions", examples, labelled=False), self._windowers[settings])
-        batches = inference_batches(
-            windows, INFERENCE_BATCH_SIZE, CPU_MICRO_BATCH_TOKENS if device.type == "cpu" else 0
-        )
-        logits_of, dtype = logits_function(self.checkpoint.model, device), FLOAT_TYPES.get(self.runtime.precision)
+    @contextmanager
+    def running(self) -> Iterator[LogitsFunction]:
+        """The model, with this run's adapter and precision."""
+        device, dtype = self.runtime.device, FLOAT_TYPES.get(self.runtime.precision)
         with (
             using_adapter(self.checkpoint.model, self.checkpoint.adapter),
             attention_for_any_length(),
             torch.autocast(device.type, dtype, enabled=dtype is not None),
         ):
-            return by_question(windows, dict(window_outputs(logits_of, windows, batches, self.checkpoint.collator())))
+            yield logits_function(self.checkpoint.model, device)
+
+    def batches(self, windows: WindowList) -> list[list[int]]:
+        """Windows of like length, as in the stages."""
+        on_cpu = self.runtime.device.type == "cpu"
+        return inference_batches(windows, INFERENCE_BATCH_SIZE, CPU_MICRO_BATCH_TOKENS if on_cpu else 0)
+
+    def ranker(self, loaded: dict[Path, RunningModel]) -> RunningModel | None:
+        """The run of --candidates_from, which must be as it was when it chose."""
+        if not self.flags.get("candidates_from"):
+            return None
+        path = Path(self.linked("candidates_from")).resolve()
+        record = read_finished(path)
+        if run_fingerprint(record) != self.record["inputs"]["--candidates_from"]:
+            raise InputError(f"{path} has changed since it chose the candidates of {self.path}. Run that stage again.")
+        if path not in loaded:
+            loaded[path] = LoadedRun(str(path), self.runtime, record["weights_fingerprint"])
+        return loaded[path]
+
+
+def load_runs(members: Sequence[Member], runtime: Runtime) -> list[LoadedRun]:
+    """Load an ensemble's members. Adapters share their base, unless there is one alone or int8 must merge it."""
+    bases: dict[str, Checkpoint] | None = {} if len(members) > 1 and runtime.precision != "int8" else None
+    return [LoadedRun(member.name, runtime, member.expected_weights, bases) for member in members]

@@ -4,17 +4,19 @@ import itertools
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, cast
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, cast
 
 from ..command_line import build
 from ..data.answer_spans import cuts_word
+from ..data.document_index import DocumentIndex, Documents, Passage, as_paths
 from ..data.examples import Example
 from ..data.fields import check_lengths, text_field
 from ..data.formats import is_page
 from ..data.html_text import HtmlText, is_html, parse_html
+from ..data.passages import PassageSize, with_best_passages
 from ..errors import InputError
 from ..models.batching import groups
-from ..models.checkpoints import Checkpoint
 from ..pages.examples import Page
 from ..pages.formats import parse_page
 from ..pages.from_text import page_of_html, page_of_text
@@ -22,9 +24,15 @@ from ..postprocess.combining import Combination
 from ..postprocess.decoding import DecodingArguments, Prediction, probabilities
 from ..postprocess.scoring import null_threshold
 from ..storage.logits import QuestionLogits
+from ..storage.weights import is_bundle
+from .bundles import open_bundle
 from .definitions import open_definition
-from .loaded_runs import LoadedRun, Runtime
 from .page_reader import PageReader
+from .running import RunningModel
+from .search import PASSAGES_READ, RERANKED_FOR_EACH, merge_answers, merge_page_answers
+
+if TYPE_CHECKING:
+    from ..models.reranker import Reranker
 
 QUESTIONS_A_GROUP = 256
 CHARACTERS_A_GROUP = 1_000_000
@@ -43,8 +51,9 @@ class HtmlQuestion(Example):
 class Reader:
     """Gives the answers of the scripts, with their windows, fast path and decoding.
 
-    `model` is a checkpoint directory, a Hub model, or the output of any stage. `device` is a torch device; by
-    default a GPU if there is one. `precision` is as for the scripts.
+    `model` is a checkpoint directory, a Hub model, the output of any stage, or a bundle. `device` is a torch device; by
+    default a GPU if there is one. `precision` is as for the scripts. `revision` and `token` are for the Hub.
+    `reranker` is a cross-encoder, which `search` uses as a second cut.
     """
 
     def __init__(
@@ -55,14 +64,26 @@ class Reader:
         precision: str = "auto",
         trust_remote_code: bool = False,
         cache_dir: str | None = None,
+        revision: str | None = None,
+        token: str | bool | None = None,
+        reranker: str | None = None,
     ) -> None:
-        runtime = Runtime.choose(device, precision, trust_remote_code=trust_remote_code, cache_dir=cache_dir)
-        self.definition, members = open_definition(model)
-        # A lone adapter is faster merged into its base, and int8 needs that.
-        bases: dict[str, Checkpoint] | None = {} if len(members) > 1 and runtime.precision != "int8" else None
-        self.members = [LoadedRun(member.name, runtime, member.expected_weights, bases) for member in members]
+        hub: dict[str, Any] = {"trust_remote_code": trust_remote_code, "cache_dir": cache_dir, "token": token}
+        self.members: Sequence[RunningModel]
+        if is_bundle(Path(model)):
+            self.definition, self.members = open_bundle(Path(model).expanduser(), device, precision)
+            device, precision = "cpu", "auto"
+        else:
+            from .loaded_runs import Runtime, load_runs  # This imports torch, which a bundle does without.
+
+            runtime = Runtime.choose(device, precision, revision=revision, **hub)
+            self.definition, members = open_definition(model)
+            self.members = load_runs(members, runtime)
         is_stack = self.definition["method"] in ("stack", "learned")
         self._pages = PageReader(self.members, self.definition) if is_stack else None
+        self._reranker = _load_reranker(reranker, device, precision, hub) if reranker else None
+        self._cache_dir = cache_dir
+        self._last_index: tuple[object, DocumentIndex] | None = None
 
     @property
     def reads_pages(self) -> bool:
@@ -80,6 +101,7 @@ class Reader:
         max_seq_len: int | None = None,
         doc_stride: int | None = None,
         max_question_len: int | None = None,
+        max_windows: int | None = None,
     ) -> Any:
         """`{answer, score, start, end}`, or a list of them if `top_k` is above 1. For lists, a list of those.
 
@@ -88,6 +110,7 @@ class Reader:
 
         The score is the answer's share of the softmax, at the fitted temperature, over the n-best list. With
         `handle_impossible_answer` the answer may be "". By default it may be so if the run's own could.
+        With `max_windows`, only that many passages of a context are read: those that match the question best.
         """
         records, single = _records(question, context)
         items = [
@@ -95,9 +118,58 @@ class Reader:
         ]
         windows = {"max_seq_length": max_seq_len, "doc_stride": doc_stride, "max_query_length": max_question_len}
         changes = {name: value for name, value in windows.items() if value is not None}
-        answers = self.answer(items, top_k, max_answer_len, handle_impossible_answer, changes)
+        answers = self.answer(items, top_k, max_answer_len, handle_impossible_answer, changes, max_windows)
         results = [ranked[0] if top_k == 1 else ranked for ranked in answers]
         return results[0] if single else results
+
+    def index(self, documents: Documents, encoding: str | None = None) -> DocumentIndex:
+        """An index of files and folders, or of a mapping of names to texts, with passages that suit the model."""
+        return DocumentIndex(documents, self._passage_size({}), encoding, self._cache_dir)
+
+    def search(
+        self,
+        question: str,
+        documents: Documents | DocumentIndex,
+        top_k: int = 1,
+        *,
+        max_windows: int | None = None,
+        max_answer_len: int | None = None,
+        handle_impossible_answer: bool | None = None,
+    ) -> list[Result]:
+        """Up to `top_k` of `{answer, score, document, start, end}`, best first, and with `page` for a PDF.
+
+        The `max_windows` passages that match the question best are read, by default 5. A span that loses to "no answer"
+        is left out, so the list may be empty, unless `handle_impossible_answer` is False.
+        """
+        _check_counts(top_k=top_k, max_answer_len=max_answer_len, max_windows=max_windows)
+        question = self.parse({"question": question, "context": ""}, "the input").question
+        passages = self._best_passages(question, self._index_of(documents), max_windows or PASSAGES_READ)
+        examples = [Example(passage.document.name, question, passage.text) for passage in passages]
+        if self._pages:
+            answers = self.answer(examples, 1, max_answer_len, handle_impossible_answer)
+            return merge_page_answers(passages, [ranked[0] for ranked in answers])[:top_k]
+        decoding, temperature = build(DecodingArguments, self.definition), self.definition.get("temperature", 1.0)
+        threshold = None if handle_impossible_answer is False else null_threshold(decoding, {})
+        predictions = self._predict(examples, top_k, max_answer_len, {})
+        return merge_answers(passages, predictions, threshold, decoding.n_best_size, temperature)[:top_k]
+
+    def _index_of(self, documents: Documents | DocumentIndex) -> DocumentIndex:
+        """The index of the last call, if that named the same documents."""
+        if isinstance(documents, DocumentIndex):
+            return documents
+        named = dict(documents) if isinstance(documents, Mapping) else as_paths(documents)
+        last = self._last_index
+        if last is None or last[0] != named:
+            last = self._last_index = named, self.index(named)
+        return last[1]
+
+    def _best_passages(self, question: str, index: DocumentIndex, count: int) -> list[Passage]:
+        if self._reranker is None:
+            return index.best(question, count)
+        passages = index.best(question, RERANKED_FOR_EACH * count)
+        scores = self._reranker.scores(question, [passage.text for passage in passages])
+        rescored = [passage._replace(score=score) for passage, score in zip(passages, scores, strict=True)]
+        return sorted(rescored, key=lambda passage: -passage.score)[:count]
 
     def parse(self, record: Any, place: str) -> Example | Page:
         """Check a record, and make of it what `answer` takes. `place` names the record in errors."""
@@ -124,13 +196,13 @@ class Reader:
         max_answer_len: int | None = None,
         abstains: bool | None = None,
         window_changes: Mapping[str, int] | None = None,
+        max_windows: int | None = None,
     ) -> Iterator[list[Result]]:
         """The best answers to each of the `parse`d items, in order. Only a group of them is held at a time."""
-        if top_k < 1 or (max_answer_len is not None and max_answer_len < 1):
-            raise InputError("top_k and max_answer_len must be at least 1.")
+        _check_counts(top_k=top_k, max_answer_len=max_answer_len, max_windows=max_windows)
         if self._pages:
-            if window_changes:
-                raise InputError("QuesBELM's readers keep the windows that their stages had.")
+            if window_changes or max_windows:
+                raise InputError("QuesBELM's readers keep the windows and the cut that their stages had.")
             for item in items:
                 page, text = _as_page(item), None if isinstance(item, Page) else item.context
                 ranked = self._pages.ranked(page, top_k, max_answer_len)
@@ -138,22 +210,36 @@ class Reader:
                 yield _in_source(item, results)
             return
         definition, decoding = self.definition, build(DecodingArguments, self.definition)
-        combination = Combination.of(definition)
-        search = replace(
-            decoding,
-            max_answer_length=max_answer_len or decoding.max_answer_length,
-            n_best_size=max(SPANS_AN_ANSWER * (top_k - 1), top_k, decoding.n_best_size),
-        )
+        max_windows = max_windows or min(filter(None, (m.flags.get("max_windows") for m in self.members)), default=None)
         abstains = definition["abstains"] if abstains is None else abstains
         threshold = null_threshold(decoding, {}) if abstains else None
         examples = cast(Iterable[Example], items)  # `parse` gives pages only to a stack.
         for group in groups(examples, QUESTIONS_A_GROUP, lambda example: len(example.context), CHARACTERS_A_GROUP):
-            for example, rows in zip(group, self._read(group, combination, window_changes), strict=True):
-                prediction = combination.predict(rows, search)
+            if max_windows:
+                group = with_best_passages(group, max_windows, self._passage_size(window_changes or {}))
+            predictions = self._predict(group, top_k, max_answer_len, window_changes)
+            for example, prediction in zip(group, predictions, strict=True):
                 results = _results(
                     example, prediction, threshold, decoding.n_best_size, definition.get("temperature", 1.0)
                 )
                 yield _in_source(example, results[:top_k])
+
+    def _passage_size(self, window_changes: Mapping[str, int]) -> PassageSize:
+        """That of the member with the shortest windows, so that all read the same passages."""
+        settings = [replace(member.window_settings, **window_changes) for member in self.members]
+        return min(PassageSize.for_window(windows.max_seq_length, windows.doc_stride) for windows in settings)
+
+    def _predict(
+        self, examples: Sequence[Example], top_k: int, max_answer_len: int | None, changes: Mapping[str, int] | None
+    ) -> list[Prediction]:
+        """Each question's best spans: enough for `top_k` answers, and for the list that a score is a share of."""
+        combination, decoding = Combination.of(self.definition), build(DecodingArguments, self.definition)
+        decoding = replace(
+            decoding,
+            max_answer_length=max_answer_len or decoding.max_answer_length,
+            n_best_size=max(SPANS_AN_ANSWER * (top_k - 1), top_k, decoding.n_best_size),
+        )
+        return [combination.predict(rows, decoding) for rows in self._read(examples, combination, changes)]
 
     def _read(
         self, examples: Sequence[Example], combination: Combination, window_changes: Mapping[str, int] | None
@@ -167,6 +253,20 @@ class Reader:
                 for number, row in zip(numbers, logits.rows, strict=True):
                     rows[number].append(row)
         return rows
+
+
+def _load_reranker(name: str, device: str | int | None, precision: str, hub: Mapping[str, Any]) -> "Reranker":
+    from ..models.reranker import Reranker
+    from .loaded_runs import FLOAT_TYPES, Runtime
+
+    runtime = Runtime.choose("cpu", "auto") if precision == "int8" else Runtime.choose(device, precision)
+    return Reranker(name, runtime.device, FLOAT_TYPES.get(runtime.precision), **hub)
+
+
+def _check_counts(**counts: int | None) -> None:
+    for name, count in counts.items():
+        if count is not None and count < 1:
+            raise InputError(f"{name} must be at least 1.")
 
 
 def _as_page(item: Example | Page) -> Page:

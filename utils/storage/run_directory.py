@@ -45,6 +45,7 @@ LATER_FLAGS: dict[str, Any] = {
     "method": "average",
     "lora_rank": None,
     "merge_adapter": False,
+    "max_windows": None,
 }
 
 

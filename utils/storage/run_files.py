@@ -17,6 +17,8 @@ SUMMARIES = ("ensemble.json", "results.md", "results.csv", "report.html")
 ANSWERS = ("predictions.json", "nbest_predictions.json")
 LOGITS = ("logits.parquet", "pages.parquet", "scores.parquet")
 PASSAGES = "seen_passages.parquet"
+BUNDLE = "bundle.json"
+BUNDLE_FILES = ("model_[0-9]*.onnx", "model_[0-9]*.onnx.data", "tokenizer_[0-9]*.json", BUNDLE)
 
 
 def files_of_stage(datasets: Mapping[str, Sequence[str]], saves_model: bool, is_summary: bool) -> list[str]:

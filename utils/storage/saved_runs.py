@@ -31,6 +31,7 @@ READING_FLAGS = (
     "min_candidate_score",
     "keep_first_paragraph",
     "page_input",
+    "max_windows",
 )
 
 
@@ -66,6 +67,12 @@ def open_saved_runs(paths: Sequence[str], kind: str) -> list[SavedRun]:
     """Open the members of an ensemble: runs on the same datasets, of the `kind` "questions" or "pages"."""
     members = [_open_saved_run(Path(path).expanduser(), kind) for path in paths]
     check_same_datasets(members)
+    cuts = {tuple(map(member.flags.get, ("max_windows", "max_seq_length", "doc_stride"))) for member in members}
+    if len(cuts) > 1 and any(member.flags.get("max_windows") for member in members):
+        logger.warning(
+            "The members have read different passages, and Reader will give them all those of the smallest. "
+            "Save their logits with the same --max_windows, --max_seq_length and --doc_stride."
+        )
     for one, other in itertools.combinations(members, 2):
         if one.weights_fingerprint == other.weights_fingerprint:
             logger.warning(f"{one.path} and {other.path} are the same model: they have the same weights.")

@@ -5,7 +5,7 @@ from pathlib import Path
 from ..data.examples import digest
 from ..errors import InputError
 from ..files import file_hash
-from .run_files import ADAPTER_WEIGHTS
+from .run_files import ADAPTER_WEIGHTS, BUNDLE
 
 WEIGHTS = (
     "model.safetensors",
@@ -27,6 +27,17 @@ def weight_files(directory: Path) -> list[Path]:
 def is_adapter(directory: Path) -> bool:
     """Whether a checkpoint is only an adapter for another model."""
     return [path.name for path in weight_files(directory)] == [ADAPTER_WEIGHTS]
+
+
+def is_bundle(directory: Path) -> bool:
+    """Whether a directory is the output of `export`."""
+    return (directory.expanduser() / BUNDLE).is_file() and not weight_files(directory)
+
+
+def refuse_bundle(directory: Path) -> None:
+    """Refuse a bundle where a checkpoint or a stage's directory is needed."""
+    if is_bundle(directory):
+        raise InputError(f"{directory} is an ONNX bundle, which only answers. Give the model that it was made from.")
 
 
 def weights_fingerprint(directory: Path) -> str:

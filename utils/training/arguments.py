@@ -9,7 +9,7 @@ from typing import Any
 
 from transformers import HfArgumentParser, TrainingArguments
 
-from ..command_line import KEEP_FREED_MEMORY_HELP, Flags, Parser, build
+from ..command_line import KEEP_FREED_MEMORY_HELP, MAX_WINDOWS_HELP, Flags, Parser, build
 from ..data.splits import FILE_FLAGS, DataArguments
 from ..errors import InputError, check_range, logger
 from ..models.batching import CPU_MICRO_BATCH_TOKENS, INFERENCE_BATCH_SIZE
@@ -114,8 +114,10 @@ class RunArguments:
         default=True, metadata={"help": "On a CPU, take four dropout masks from each random number, which is faster."}
     )
     keep_freed_memory: bool = field(default=True, metadata={"help": KEEP_FREED_MEMORY_HELP})
+    max_windows: int | None = field(default=None, metadata={"help": MAX_WINDOWS_HELP})
 
     def __post_init__(self) -> None:
+        check_range(self, "max_windows", least=1)
         check_range(self, "empty_window_rate", least=0, most=1)
         check_range(self, "max_piece_tokens", least=0)
 
@@ -208,6 +210,8 @@ def is_for_pages(given: Flags, wanted: set[str]) -> bool:
     )
     if for_pages and given.get("every_occurrence"):
         raise InputError("--every_occurrence is for plain questions. Pages have the offsets of their answers.")
+    if for_pages and given.get("max_windows"):
+        raise InputError("--max_windows is for plain questions. Cut a page with --candidates_from and --top_k.")
     if for_pages and given.get("lora_rank"):
         raise InputError("--lora_rank is for experts on plain questions, and these files hold pages.")
     if not for_pages and (flags := [flag for flag in PAGE_ONLY_FLAGS if given.get(flag)]):

@@ -7,7 +7,7 @@ import pyarrow as pa
 from datasets import Dataset
 
 from ..data.examples import digest
-from ..models.windows import Windows
+from ..models.window_tables import Windows
 from ..numerics import Floats
 from ..postprocess.soft_labels import SoftLabel, on_window
 from .sampling import trainable_questions

@@ -15,7 +15,8 @@ from ..data.examples import AnswerType, QuestionSet
 from ..errors import InputError, logger, some_of
 from ..models.batching import groups
 from ..models.page_model import page_input_of
-from ..models.windows import Windower, Windows, windows_in_memory
+from ..models.window_tables import Windows, windows_in_memory
+from ..models.windows import Windower
 from ..numerics import Ints
 from ..pages.cache import PageSet, join_pages
 from ..pages.candidate_scores import SCORES_FILE, CandidateScores, weights_of_shard, write_scores

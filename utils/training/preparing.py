@@ -17,7 +17,8 @@ from ..models.batching import Collator
 from ..models.checkpoints import Checkpoint, load_checkpoint
 from ..models.hardware import keep_freed_memory, use_every_core
 from ..models.page_model import page_input_of
-from ..models.windows import Windower, Windows, build_windows
+from ..models.window_tables import Windows, build_windows
+from ..models.windows import Windower
 from ..pages.candidates import PageInput
 from ..storage.run_directory import STARTED
 from ..storage.run_files import CHECKPOINTS, matching

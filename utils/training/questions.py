@@ -5,9 +5,11 @@ from dataclasses import replace
 
 from ..data.answer_spans import with_every_occurrence
 from ..data.examples import QuestionSet
+from ..data.passages import PassageSize, gold_answers_kept, with_best_passages
 from ..data.splits import Splits, read_splits
 from ..errors import InputError, logger, some_of
-from ..models.windows import Windower, Windows
+from ..models.window_tables import Windows
+from ..models.windows import Windower
 from ..postprocess.combining import predict_dataset
 from ..postprocess.decoding import DecodingArguments
 from ..postprocess.outputs import write_split
@@ -50,6 +52,10 @@ def cut_windows(splits: Splits, windower: Windower, arguments: StageArguments) -
     def cut(split: str, questions: QuestionSet) -> Windows:
         if split == "train" and arguments.run.every_occurrence:
             questions = replace(questions, examples=[with_every_occurrence(example) for example in questions.examples])
+        if split != "train" and arguments.run.max_windows:
+            size = PassageSize.for_window(arguments.windows.max_seq_length, arguments.windows.doc_stride)
+            examples = with_best_passages(questions.examples, arguments.run.max_windows, size)
+            questions = replace(questions, examples=examples)
         windows = cached_windows(questions, windower, arguments)
         logger.info(describe_windows(split, windows, windower.question_limit, arguments.decoding.max_answer_length))
         warn_of_long_answers(windows, arguments.decoding.max_answer_length)
@@ -90,9 +96,19 @@ def save_answers(run: Run, split: str, saved: Sequence[DatasetLogits]) -> None:
         _answer(saved, decoding), split, decoding, run.results, score_with_modules
     )
     run.facts["abstains"] = run.facts.get("abstains") or any(logits.questions.may_abstain for logits in saved)
+    if run.arguments.run.max_windows:
+        results |= _gold_kept(split, [logits.questions for logits in saved])
     write_split(run.path, split, answered, results, threshold)
     model, datasets = run.path.resolve().name, run.names[split]
     run.report(split, results, score_tables(split, datasets, {model: results}, {model: run.lineage.among(datasets)}))
+
+
+def _gold_kept(split: str, datasets: Sequence[QuestionSet]) -> dict[str, float]:
+    """The percentage of the gold answers that are in the passages read, for each dataset and pooled."""
+    examples = {f"{split}_{dataset.name}": dataset.examples for dataset in datasets}
+    examples[split] = [example for dataset in datasets for example in dataset.examples]
+    counts = {prefix: gold_answers_kept(listed) for prefix, listed in examples.items()}
+    return {f"{prefix}_gold_kept": 100 * kept / total for prefix, (kept, total) in counts.items() if total}
 
 
 def _answer(saved: Sequence[DatasetLogits], decoding: DecodingArguments) -> list[Answered]:

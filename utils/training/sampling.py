@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 
 from ..errors import InputError
-from ..models.windows import Windows
+from ..models.window_tables import Windows
 from ..numerics import Ints
 
 

@@ -16,7 +16,7 @@ from ..files import relative_path
 from ..models.checkpoints import Checkpoint
 from ..models.families import TOKEN_TYPES, read_as_version_0_1
 from ..models.hardware import attention_for_any_length
-from ..models.windows import Windows
+from ..models.window_tables import Windows
 from ..reporting.tables import Table, markdown
 from ..storage.lineage import Lineage, lineage_of
 from ..storage.logits import LOGITS_FILE, DatasetLogits, read_logits, write_logits

@@ -16,7 +16,7 @@ from ..models.batching import Batch, split_batch
 from ..models.checkpoints import logits_function, model_logits
 from ..models.dropout import CheapDropout
 from ..models.inference import by_question, inference_batches, window_outputs
-from ..models.windows import Windows
+from ..models.window_tables import Windows
 from ..storage.logits import DatasetLogits
 from .losses import Loss, usual_loss, window_losses
 from .sampling import MixtureSampler

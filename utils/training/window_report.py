@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 from transformers import TrainingArguments
 
+from ..data.passages import gold_answers_kept
 from ..errors import logger, some_of
-from ..models.windows import Windows
+from ..models.window_tables import Windows
 from ..storage.saved_runs import SPLITS
 from .sampling import MixtureSampler, trainable_questions
 
@@ -27,7 +28,10 @@ def describe_windows(split: str, windows: Windows, question_limit: int, max_answ
         notes.append(f"{long:,} answers longer than --max_answer_length {max_answer_length}")
     if unknown := len(np.unique(question[windows.column("unknown_at_edge")])):
         notes.append(f"{unknown:,} answers start or end inside an unknown token, so their labels are too wide")
-    if lost := [examples[i].id for i in np.flatnonzero(~trainable_questions(windows)).tolist()]:
+    kept, located = gold_answers_kept(examples)
+    if located and any(example.passages for example in examples):
+        notes.append(f"--max_windows kept {kept:,} of {located:,} gold answers ({kept / located:.0%})")
+    elif lost := [examples[i].id for i in np.flatnonzero(~trainable_questions(windows)).tolist()]:
         fate = "left out" if split == "train" else "still scored"
         notes.append(f"{len(lost):,} answers in no window, {fate} ({some_of(lost, 3)})")
     return "; ".join(notes)

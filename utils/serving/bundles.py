@@ -1,0 +1,81 @@
+"""Load the output of `export`, and run it with ONNX Runtime. Nothing here imports torch or transformers."""
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from ..command_line import build
+from ..errors import InputError, first_line, import_extra
+from ..models.batching import Batch, Collator
+from ..models.inference import LogitsFunction
+from ..models.tokenizing import PlainTokenizer
+from ..models.windows import WindowArguments, WindowList
+from ..numerics import Floats
+from ..storage.run_directory import read_stored_json
+from ..storage.run_files import BUNDLE
+from .running import RunningModel
+
+FORMAT_VERSION = 1
+
+
+def open_bundle(folder: Path, device: Any = None, precision: str = "auto") -> tuple[dict[str, Any], list[RunningModel]]:
+    """The settings, as ensemble.json has them, and the members."""
+    bundle = read_stored_json(folder / BUNDLE, FORMAT_VERSION)
+    if str(device) not in ("None", "cpu", "-1"):
+        raise InputError(f"A bundle runs on the CPU. For the device {device}, give the model that it was made from.")
+    if precision not in ("auto", bundle["precision"]):
+        raise InputError(f"{folder} was exported in {bundle['precision']}, and cannot run in {precision}.")
+    models: list[RunningModel] = []
+    models += [BundledModel(folder, listed, models) for listed in bundle["models"]]
+    return bundle["definition"], [models[number] for number in bundle["members"]]
+
+
+class BundledModel(RunningModel):
+    """One of the `models` that bundle.json lists. They name their rankers by their numbers in that list."""
+
+    def __init__(self, folder: Path, listed: Mapping[str, Any], models: list[RunningModel]) -> None:
+        self.path, self.flags, self._models, self._ranker = (
+            folder / listed["graph"],
+            listed["flags"],
+            models,
+            listed["ranker"],
+        )
+        self.window_settings = build(WindowArguments, self.flags)
+        self.longest_window, self.page_input = listed["longest_window"], listed["page_input"]
+        self.reads_pages = listed["reads_pages"]
+        self.collator = Collator(listed["pad_id"], listed["token_types"])
+        runtime = import_extra("onnxruntime", "onnx")
+        options = runtime.SessionOptions()
+        threads = os.environ.get("OMP_NUM_THREADS", "")
+        options.intra_op_num_threads = int(threads) if threads.isdecimal() else 0  # 0 is every core.
+        options.enable_mem_pattern = False  # It would keep a plan for each length of window.
+        options.add_session_config_entry("session.force_spinning_stop", "1")  # Leave the cores to the next member.
+        try:
+            definition = (folder / listed["tokenizer"]).read_text(encoding="utf-8")
+            self.tokenizer = PlainTokenizer(definition, **listed["tokens"])
+            self.tokenizer.backend  # noqa: B018
+            self._session = runtime.InferenceSession(self.path, options, ["CPUExecutionProvider"])
+        except Exception as error:  # ONNX Runtime and tokenizers each raise their own.
+            raise InputError(
+                f"The bundle {folder} cannot be loaded. Copy all of it again, or export it again. ({first_line(error)})"
+            ) from None
+        self._inputs = [given.name for given in self._session.get_inputs()]
+
+    @contextmanager
+    def running(self) -> Iterator[LogitsFunction]:
+        """The graph."""
+        yield self._logits_of
+
+    def _logits_of(self, batch: Batch) -> tuple[Floats, Floats | None]:
+        spans, *types = self._session.run(None, {name: batch[name] for name in self._inputs})
+        return spans, types[0] if types else None
+
+    def batches(self, windows: WindowList) -> list[list[int]]:
+        """One window at a time. That is as fast on a CPU, and no window's logits depend on its neighbours."""
+        return [[index] for index in range(len(windows))]
+
+    def ranker(self, loaded: dict[Path, RunningModel]) -> RunningModel | None:
+        """Another model of the bundle."""
+        return None if self._ranker is None else self._models[self._ranker]

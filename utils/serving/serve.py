@@ -1,0 +1,67 @@
+"""Answer over HTTP. The server has no authentication, and by default listens only on this machine.
+
+qa-experts serve --model bundle --documents manuals/ --port 8000
+
+POST /         {"inputs": {"question": ..., "context": ...}, "parameters": {"top_k": 3}}
+POST /search   {"inputs": {"question": ...}, "parameters": {"top_k": 3}}
+GET  /health
+"""
+
+import ipaddress
+import socket
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from ..command_line import Parser, build
+from ..errors import InputError, check_range, import_extra, logger
+from .loading import MODEL_HELP, ReaderArguments
+
+
+@dataclass(frozen=True)
+class ServeArguments(ReaderArguments):
+    """The flags of `serve`."""
+
+    model: str = field(default="", metadata={"help": MODEL_HELP})
+    host: str = field(default="127.0.0.1", metadata={"help": "The address to listen on."})
+    port: int = field(default=8000, metadata={"help": "0 takes any free port."})
+    max_body_bytes: int = field(default=1_000_000, metadata={"help": "A larger request gets the status 413."})
+    max_queue: int = field(default=32, metadata={"help": "With this many requests at work or waiting, more get 503."})
+    precision: Literal["auto", "fp32", "bf16", "fp16", "int8"] = field(
+        default="auto", metadata={"help": "auto takes the fastest float that the hardware does natively."}
+    )
+    use_cpu: bool = field(default=False, metadata={"help": "Even if there is a GPU."})
+    trust_remote_code: bool = field(default=False, metadata={"help": "Run the model's own code from the Hub."})
+
+    def __post_init__(self) -> None:
+        self.check(self.model)
+        check_range(self, "port", least=0, most=65535)
+        check_range(self, "max_body_bytes", "max_queue", least=1)
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    """Load the model and the documents, and answer until the process is stopped."""
+    arguments = build(ServeArguments, Parser(__doc__, [ServeArguments]).given_flags(argv))
+    uvicorn, *_ = (import_extra(module, "serve") for module in ("uvicorn", "starlette", "pydantic"))
+    from .server import Service
+
+    with _bound_socket(arguments.host, arguments.port) as listener:  # A port that is taken shows before the long work.
+        reader = arguments.load(arguments.model, arguments.precision, arguments.use_cpu, arguments.trust_remote_code)
+        index = reader.index(arguments.documents, arguments.encoding) if arguments.documents else None
+        service = Service(reader, index, arguments.max_windows, arguments.max_body_bytes, arguments.max_queue)
+        host, port = listener.getsockname()[:2]
+        if not ipaddress.ip_address(host).is_loopback:
+            logger.warning(f"Anyone who can reach {host} can ask questions, and so read parts of the documents.")
+        print(f"Listening on http://{f'[{host}]' if ':' in host else host}:{port}", flush=True)
+        uvicorn.Server(uvicorn.Config(service.application(), log_level="warning", lifespan="off")).run([listener])
+
+
+def _bound_socket(host: str, port: int) -> socket.socket:
+    try:
+        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except OSError as error:
+        raise InputError(f"Cannot listen on {host}, port {port}: {error.strerror}. See --host and --port.") from None
+    listener.setsockopt(
+        socket.IPPROTO_TCP, socket.TCP_NODELAY, 1
+    )  # Else a short reply waits 40 ms for its header's ACK.
+    return listener

@@ -1,0 +1,180 @@
+"""The HTTP application of `serve`, on Starlette. One thread runs the model, and requests wait their turn."""
+
+import asyncio
+import codecs
+import json
+from collections.abc import Awaitable, Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from ..data.answer_spans import cuts_word
+from ..data.document_index import DocumentIndex
+from ..errors import InputError
+from .reader import Reader, Result
+
+MOST_ANSWERS = 100
+LONGEST_ANSWER = 512
+MOST_PASSAGES = 50  # That a search may ask for.
+MOST_OVERLAP = 0.75  # Of a window. With more, a small body could ask for any number of windows.
+
+
+class _Strict(BaseModel):
+    model_config = ConfigDict(strict=True, extra="forbid")
+
+
+class _Question(_Strict):
+    question: str
+
+
+class _QuestionInContext(_Question):
+    context: str
+
+
+class _SearchParameters(_Strict):
+    top_k: int | None = Field(None, ge=1, le=MOST_ANSWERS)
+    max_answer_len: int | None = Field(None, ge=1, le=LONGEST_ANSWER)
+    handle_impossible_answer: bool | None = None
+    max_windows: int | None = Field(None, ge=1, le=MOST_PASSAGES)
+
+
+class _AnswerParameters(_SearchParameters):
+    max_seq_len: int | None = Field(None, ge=1, le=8192)
+    doc_stride: int | None = Field(None, ge=0)
+    max_question_len: int | None = Field(None, ge=1)
+    align_to_words: bool | None = None
+
+
+class _SearchBody(_Strict):
+    inputs: _Question
+    parameters: _SearchParameters | None = None
+    options: dict[str, Any] | None = None  # What older clients say to the Hub's queue. It is ignored.
+
+    @model_validator(mode="before")
+    @classmethod
+    def _nested(cls, body: Any) -> Any:
+        """Also take a body that has the question and the parameters side by side, or only a question as `inputs`."""
+        if isinstance(body, dict) and "inputs" not in body:
+            inputs = {name: body.pop(name) for name in ("question", "context") if name in body}
+            return {"inputs": inputs, "parameters": body.get("parameters") if list(body) == ["parameters"] else body}
+        if isinstance(body, dict) and isinstance(body["inputs"], str):
+            return body | {"inputs": {"question": body["inputs"]}}
+        return body
+
+
+class _AnswerBody(_SearchBody):
+    inputs: _QuestionInContext
+    parameters: _AnswerParameters | None = None
+
+
+Body = TypeVar("Body", bound=_SearchBody)
+
+
+class Service:
+    """The routes. `max_windows` is the most that any request is given, and `max_queue` counts the one at work too."""
+
+    def __init__(
+        self, reader: Reader, index: DocumentIndex | None, max_windows: int | None, max_body_bytes: int, max_queue: int
+    ) -> None:
+        self.reader, self.index, self.max_windows = reader, index, max_windows
+        self.max_body_bytes, self.max_queue = max_body_bytes, max_queue
+        self._worker, self._waiting = ThreadPoolExecutor(max_workers=1), 0
+
+    def application(self) -> Starlette:
+        """What an ASGI server runs."""
+        routes = [
+            Route("/", self._queued(_AnswerBody, self._answer), methods=["POST"]),
+            Route("/search", self._queued(_SearchBody, self._search), methods=["POST"]),
+            Route("/health", self._health, methods=["GET"]),
+        ]
+        return Starlette(routes=routes, exception_handlers={HTTPException: _refusal})
+
+    async def _health(self, request: Request) -> Response:
+        return _json({"status": "ok", "waiting": self._waiting, "documents": len(self.index or ())})
+
+    def _queued(self, kind: type[Body], work: Callable[[Body], Any]) -> Callable[[Request], Awaitable[Response]]:
+        async def respond(request: Request) -> Response:
+            try:
+                body = kind.model_validate_json((await self._read(request)).removeprefix(codecs.BOM_UTF8))
+            except ValidationError as error:
+                fault = error.errors()[0]
+                where = ".".join(map(str, fault["loc"])) or "the body"
+                raise HTTPException(400, f"{where}: {fault['msg']}.") from None
+            if self._waiting >= self.max_queue:
+                raise HTTPException(503, f"{self.max_queue} requests are waiting. Try again.", {"Retry-After": "1"})
+            self._waiting += 1
+            try:
+                return _json(await asyncio.get_running_loop().run_in_executor(self._worker, work, body))
+            except InputError as error:
+                raise HTTPException(400, str(error)) from None
+            finally:
+                self._waiting -= 1
+
+        return respond
+
+    async def _read(self, request: Request) -> bytes:
+        """The body. Starlette's own limit would refuse it without saying what the limit is."""
+        too_large = HTTPException(413, f"The body is larger than this server's limit, {self.max_body_bytes:,} bytes.")
+        if int(request.headers.get("content-length", 0)) > self.max_body_bytes:
+            raise too_large
+        body = bytearray()
+        try:
+            async for chunk in request.stream():
+                body += chunk
+                if len(body) > self.max_body_bytes:
+                    raise too_large
+        except ClientDisconnect:
+            raise HTTPException(400, "The body was cut short.") from None
+        return bytes(body)
+
+    def _options(self, body: _SearchBody) -> dict[str, Any]:
+        options = body.parameters.model_dump(exclude_none=True) if body.parameters else {}
+        if self.max_windows and not (self.reader.reads_pages and isinstance(body, _AnswerBody)):  # A stack has its cut.
+            options["max_windows"] = min(options.get("max_windows", self.max_windows), self.max_windows)
+        return options
+
+    def _answer(self, body: _AnswerBody) -> Result | list[Result]:
+        options, context = self._options(body), body.inputs.context
+        aligns, usual = options.pop("align_to_words", False), self.reader.members[0].window_settings
+        length, overlap = options.get("max_seq_len", usual.max_seq_length), options.get("doc_stride", usual.doc_stride)
+        if {"max_seq_len", "doc_stride"} & set(options) and overlap > MOST_OVERLAP * length:
+            raise InputError(
+                f"doc_stride is {overlap}, and may be at most {MOST_OVERLAP:.0%} of max_seq_len, {length}."
+            )
+        found = self.reader(body.inputs.question, context, **options)
+        if not aligns:
+            return found
+        return (
+            [_whole_words(each, context) for each in found] if isinstance(found, list) else _whole_words(found, context)
+        )
+
+    def _search(self, body: _SearchBody) -> list[Result]:
+        if self.index is None:
+            raise HTTPException(404, "This server has no documents. Start it with --documents.")
+        return self.reader.search(body.inputs.question, self.index, **self._options(body))
+
+
+def _whole_words(result: Result, context: str) -> Result:
+    """The answer, widened to the edges of the words that it cuts."""
+    start, end = result["start"], result["end"]
+    if context[start:end] != result["answer"]:  # It is from HTML, or is YES or NO.
+        return result
+    while cuts_word(context, (start, start)):
+        start -= 1
+    while cuts_word(context, (end, end)):
+        end += 1
+    return result | {"answer": context[start:end], "start": start, "end": end}
+
+
+def _json(value: Any, status: int = 200, headers: Any = None) -> Response:
+    return Response(json.dumps(value), status, headers, "application/json")
+
+
+async def _refusal(request: Request, error: Any) -> Response:
+    return _json({"error": error.detail}, error.status_code, error.headers)
