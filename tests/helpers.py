@@ -107,3 +107,18 @@ PAGES = [
     page(6, []),
 ]
 SMALL = {"max_seq_length": 64, "doc_stride": 16, "use_cpu": True, "precision": "fp32"}
+
+
+def write_pdf(path, pages):
+    """A PDF with these lines of text on its pages, written by matplotlib. A page of None has only a drawing."""
+    import matplotlib
+    from matplotlib.backends.backend_pdf import PdfPages
+    from matplotlib.figure import Figure
+
+    with matplotlib.rc_context({"pdf.fonttype": 42}), PdfPages(path) as pdf:
+        for lines in pages:
+            figure = Figure()
+            for number, line in enumerate(lines or ()):
+                figure.text(0.05, 0.9 - 0.04 * number, line)
+            pdf.savefig(figure)
+    return path

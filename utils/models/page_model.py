@@ -99,7 +99,8 @@ def _with_type_logits(model: Any, _: Any, inputs: dict[str, Any], output: Any) -
 def _span_margin(output: Any, inputs: dict[str, Any]) -> Tensor:
     """(windows, 1): the best span's score less the first token's, halved since a score is the sum of two logits."""
     starts, ends, padding = output.start_logits.float(), output.end_logits.float(), inputs["attention_mask"] == 0
-    best_start_so_far = starts[:, 1:].cummax(dim=1).values
+    tokens = torch.arange(1, starts.shape[1], device=starts.device)  # This is cummax, which ONNX lacks.
+    best_start_so_far = starts[:, None, 1:].masked_fill(tokens > tokens[:, None], -torch.inf).amax(dim=2)
     best = (best_start_so_far + ends[:, 1:]).masked_fill(padding[:, 1:], -torch.inf).amax(dim=1, keepdim=True)
     return (best - starts[:, :1] - ends[:, :1]) / 2
 

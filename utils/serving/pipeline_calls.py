@@ -62,8 +62,6 @@ def _records(question: Any, context: Any) -> list[dict[str, Any]]:
 
 
 def _checked(record: Any) -> list[Pair]:
-    if hasattr(record, "question_text"):  # A SquadExample.
-        return [_pair(record)]
     if not isinstance(record, dict):
         raise ValueError(f"Each item must be a dict of a question and a context, not {type(record).__name__}.")
     for name in ("question", "context"):
@@ -79,6 +77,4 @@ def _checked(record: Any) -> list[Pair]:
 
 
 def _pair(record: Any) -> Pair:
-    if hasattr(record, "question_text"):
-        return record.question_text, record.context_text
     return record["question"], record["context"]

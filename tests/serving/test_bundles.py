@@ -1,0 +1,134 @@
+"""`export`, and answering from its bundles."""
+
+import copy
+import json
+import shutil
+import subprocess
+import sys
+
+import pytest
+from helpers import PAGES, ROOT, SAMPLE, load, run
+
+import run_ensemble
+import run_expert
+import run_quesbelm
+from utils import InputError, Reader
+from utils.models import onnx_graphs
+from utils.serving import export, export_checks
+
+CONTEXT = "After the rain, Mira won the race in Oslo. " * 20
+QUESTION = {"question": "Who won?", "context": CONTEXT}
+# A bundle does without these, so docs/deploying.md need not list them.
+BARRED = ["torch", "transformers", "datasets", "pandas", "scipy", "onnx", "matplotlib", "openpyxl", "jinja2", "peft"]
+
+
+def approximately(results):
+    return [pytest.approx(result, abs=1e-4) for result in results]
+
+
+@pytest.fixture(scope="module")
+def exported(save_logits, tiny_model, tmp_path_factory):
+    """A gated ensemble of an adapter and a model with another tokenizer; its answers; and its bundle, moved away."""
+    folder = tmp_path_factory.mktemp("exported")
+    training = {"train_file": SAMPLE / "train/news.jsonl", "max_steps": 2, "learning_rate": 0.05, "lora_rank": 2}
+    runs = [
+        save_logits(
+            folder / "runs/a", "bert", **training, do_train=True, do_eval=True, do_predict=True, save_strategy="no"
+        ),
+        save_logits(folder / "runs/b", "roberta", max_seq_length=64),
+    ]
+    run(run_ensemble, experts=runs, method="gate", max_answer_length=4, output_dir=folder / "runs/ensemble")
+    expected = Reader(folder / "runs/ensemble", precision="fp32")(QUESTION, top_k=3)
+    run(export, model=folder / "runs/ensemble", output_dir=folder / "made", validation_file=SAMPLE / "validation")
+    scores = load(folder / "runs/ensemble/eval_results.json")
+    shutil.rmtree(folder / "runs")
+    return (folder / "made").rename(folder / "bundle"), expected, scores
+
+
+def test_a_bundle_alone_answers_as_its_ensemble_did(exported):
+    bundle, expected, _ = exported
+    assert Reader(bundle)(QUESTION, top_k=3) == approximately(expected)
+    scores = load(bundle / "run.json")["scores"]
+    assert scores["bundle"] == scores["torch"]
+    for file in bundle.iterdir():
+        assert str(bundle.parent).encode() not in file.read_bytes() and b"site-packages" not in file.read_bytes(), file
+        assert file.stat().st_mode == (bundle / "bundle.json").stat().st_mode or file.name == ".lock"
+
+
+def test_answering_and_searching_need_no_torch(exported, tmp_path):
+    bundle, expected, _ = exported
+    (tmp_path / "race.txt").write_text(CONTEXT)
+    code = f"""import sys
+class Absent:
+    def find_spec(name, *rest):
+        if name in {BARRED}:
+            raise ModuleNotFoundError(name)
+sys.meta_path.insert(0, Absent)
+import run_answer
+run_answer.main(sys.argv[1:])"""
+
+    def ask(*words):
+        command = [sys.executable, "-c", code, "--model", bundle, "--question", "Who won?", "--json", *words]
+        return json.loads(subprocess.check_output(command, cwd=ROOT))
+
+    assert ask("--context", CONTEXT) == pytest.approx(expected[0], abs=1e-4)
+    assert ask("--documents", tmp_path, "--no_keep_freed_memory", "--handle_impossible_answer", "false")[0]["document"]
+
+
+def test_a_stack_takes_its_ranker_and_thresholds_along(trained, tmp_path):
+    run(run_quesbelm, readers=trained / "roberta", method="learned", output_dir=tmp_path / "stack")
+    run(export, model=tmp_path / "stack", output_dir=tmp_path / "bundle", validation_file=trained / "pages.jsonl")
+    assert [model["ranker"] for model in load(tmp_path / "bundle/bundle.json")["models"]] == [1, None]
+    found, expected = (Reader(tmp_path / name, precision="fp32")(PAGES) for name in ("bundle", "stack"))
+    assert [{**each, "prediction": 0} for each in found] == approximately(
+        {**each, "prediction": 0} for each in expected
+    )
+    assert any(each["answer"] == "Mira" for each in found)
+
+
+def test_int8_is_kept_only_within_one_f1(tiny_model, tmp_path, monkeypatch):
+    flags = {"model": tiny_model(), "output_dir": tmp_path, "precision": "int8", "validation_file": SAMPLE / "unseen"}
+    graphs, trace = [], onnx_graphs.trace
+
+    def trace_once(*given):
+        graphs[:] = graphs or [trace(*given)]
+        return copy.deepcopy(graphs[0])
+
+    monkeypatch.setattr(onnx_graphs, "trace", trace_once)
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            export_checks.Validation,
+            "scores",
+            lambda _, reader: {"F1": 50 + 1.1 * hasattr(reader.members[0], "checkpoint")},
+        )
+        with pytest.raises(InputError, match=r"50\.00, and that of the model in fp32 51\.10"):
+            run(export, **flags)
+    with monkeypatch.context() as patch:
+        patch.setitem(export_checks.TOLERANCES, "int8", 0)
+        with pytest.raises(InputError, match="differ from torch's"):
+            run(export, **flags)
+    assert not list(tmp_path.glob("*.onnx*")) and not (tmp_path / "bundle.json").exists()
+    run(export, model=tiny_model(), output_dir=tmp_path, precision="int8")
+    assert b"MatMulInteger" in (tmp_path / "model_0.onnx").read_bytes()
+    alone, beside = Reader(tmp_path)(QUESTION), Reader(tmp_path)(["Who won?", "Where?"], [CONTEXT, "In Oslo."])[0]
+    assert alone == beside and 0 < load(tmp_path / "run.json")["logit_differences"][0] < 0.01
+    with pytest.raises(InputError, match="--precision was int8 and is now fp32"):
+        run(export, model=tiny_model(), output_dir=tmp_path)
+
+
+def test_mistakes(exported, tiny_model, tmp_path, monkeypatch):
+    bundle = shutil.copytree(exported[0], tmp_path / "bundle")
+    with pytest.raises(InputError, match="exported in fp32"):
+        Reader(bundle, precision="int8")
+    with pytest.raises(InputError, match="ONNX bundle, which only answers"):
+        run(run_expert, model_name_or_path=bundle, test_file=SAMPLE / "unseen", output_dir=tmp_path / "out")
+    (tmp_path / "mine").mkdir()
+    (tmp_path / "mine/model_0.onnx").write_text("mine")
+    with pytest.raises(InputError, match="in the way"):
+        run(export, model=tiny_model(), output_dir=tmp_path / "mine", overwrite_output_dir=True)
+    (bundle / "model_1.onnx.data").write_bytes(b"cut")
+    with pytest.raises(InputError, match="Copy all of it again"):
+        Reader(bundle)
+    monkeypatch.setitem(sys.modules, "onnxruntime", None)
+    with pytest.raises(InputError, match=r'pip install ".\[onnx\]"'):
+        Reader(bundle)

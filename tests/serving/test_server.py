@@ -1,0 +1,165 @@
+"""`serve`, as a process on loopback, asked by the Hub's own client."""
+
+import http.client
+import json
+import socket
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict
+from types import SimpleNamespace
+
+import pytest
+import uvicorn
+from helpers import ROOT, command, run
+from huggingface_hub import InferenceClient
+
+from utils import InputError, Reader
+from utils.serving import serve
+from utils.serving.server import Service
+
+CONTEXT = "After the rain, Mira Bjørnstad won the race in Oslo."
+ASKED = {"question": "Who won?", "context": CONTEXT}
+
+
+def request(port, path, body=None, method="POST", **options):
+    connection = http.client.HTTPConnection("127.0.0.1", port, timeout=30)
+    connection.request(method, path, json.dumps(body) if isinstance(body, dict | list) else body, **options)
+    response = connection.getresponse()
+    return response.status, json.loads(response.read())
+
+
+@pytest.fixture(scope="module")
+def documents(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("documents")
+    (folder / "race.txt").write_text(CONTEXT, encoding="utf-8")
+    return folder
+
+
+@pytest.fixture(scope="module")
+def port(tiny_model, documents):
+    flags = {"model": tiny_model(), "documents": documents, "port": 0, "precision": "fp32", "max_body_bytes": 5000}
+    with subprocess.Popen(
+        command(sys.executable, "-m", "utils", "serve", **flags), cwd=ROOT, stdout=subprocess.PIPE, text=True
+    ) as server:
+        try:
+            address, _, port = server.stdout.readline().strip().rpartition(":")
+            assert address == "Listening on http://127.0.0.1"
+            yield int(port)
+        finally:
+            server.terminate()
+
+
+@pytest.fixture(scope="module")
+def reader(tiny_model):
+    return Reader(tiny_model(), precision="fp32")
+
+
+def test_the_hubs_client_gets_readers_answers(port, reader):
+    client = InferenceClient(f"http://127.0.0.1:{port}", token="unused")
+    assert asdict(client.question_answering(**ASKED)) == pytest.approx(reader(**ASKED))
+    options = {
+        "top_k": 3,
+        "max_answer_len": 2,
+        "max_seq_len": 20,
+        "doc_stride": 2,
+        "max_question_len": 3,
+        "handle_impossible_answer": True,
+    }
+    assert list(map(asdict, client.question_answering(**ASKED, **options))) == list(
+        map(pytest.approx, reader(**ASKED, **options))
+    )
+    assert (
+        client.question_answering("Who?", "Bjørnstadbakken", max_answer_len=1, align_to_words=True).answer
+        == "Bjørnstadbakken"
+    )
+    with pytest.raises(Exception, match="`question` is blank"):
+        client.question_answering(" ", CONTEXT)
+
+
+def test_many_clients_each_get_their_own_answer(port, reader):
+    asked = [ASKED | {"context": CONTEXT[number:]} for number in range(24)]
+    with ThreadPoolExecutor(8) as clients:
+        replies = list(clients.map(lambda inputs: request(port, "/", {"inputs": inputs}), asked))
+    assert replies == [(200, pytest.approx(reader(inputs))) for inputs in asked]
+
+
+def test_search_and_health(port, reader, documents):
+    options = {"top_k": 2, "handle_impossible_answer": False}
+    expected = list(map(pytest.approx, reader.search("Who won?", documents, **options)))
+    for body in (
+        {"inputs": {"question": "Who won?"}, "parameters": options},
+        {"inputs": "Who won?", "parameters": options},
+        {"question": "Who won?", **options},
+    ):
+        assert request(port, "/search", body) == (200, expected)
+    assert request(port, "/health", method="GET") == (200, {"status": "ok", "waiting": 0, "documents": 1})
+
+
+@pytest.mark.parametrize(
+    ("path", "body", "status", "cause"),
+    [
+        ("/", "{", 400, "Invalid JSON"),
+        ("/", b"\xff\xfe", 400, "Invalid JSON"),
+        ("/", "[" * 3000, 400, "Invalid JSON"),
+        ("/", [], 400, "the body"),
+        ("/", {"inputs": {"question": "Who?"}}, 400, "inputs.context"),
+        ("/", {"inputs": ASKED | {"question": 7}}, 400, "inputs.question"),
+        ("/", {"inputs": ASKED, "parameters": {"top_k": 0}}, 400, "parameters.top_k"),
+        ("/", {"inputs": ASKED, "parameters": {"top_k": "2"}}, 400, "parameters.top_k"),
+        ("/", {"inputs": ASKED, "parameters": {"max_seq_len": 4000}}, 400, "at most 512"),
+        ("/", {"inputs": ASKED, "parameters": {"doc_stride": 370}}, 400, "75%"),
+        ("/", {"inputs": ASKED | {"context_file": "README.md"}}, 400, "inputs.context_file"),
+        ("/search", {"question": "Who?", "documents": ["README.md"]}, 400, "documents"),
+        ("/search", {"inputs": {"question": "Who?", "documents": "README.md"}}, 400, "documents"),
+        ("/", {"inputs": ASKED | {"context": "a" * 5000}}, 413, "5,000 bytes"),
+        ("/", iter([b" " * 3000] * 2), 413, "5,000 bytes"),
+        ("/README.md", {}, 404, "Not Found"),
+        ("/health", {}, 405, "Method"),
+    ],
+)
+def test_bad_input_gets_its_cause(port, path, body, status, cause):
+    found, reply = request(port, path, body)
+    assert found == status and cause in reply["error"]
+
+
+def test_a_path_as_the_context_is_only_text(port):
+    assert request(port, "/", {"inputs": ASKED | {"context": "README.md"}})[1]["answer"] in "README.md"
+
+
+def test_a_full_queue_refuses_at_once_and_recovers():
+    entered, release = threading.Event(), threading.Event()
+
+    class Slow:
+        members, reads_pages = [SimpleNamespace(window_settings=SimpleNamespace(max_seq_length=9, doc_stride=1))], False
+
+        def __call__(self, question, context, **options):
+            entered.set()
+            release.wait(30)
+            return options
+
+    listener = socket.create_server(("127.0.0.1", 0))
+    port, service = listener.getsockname()[1], Service(Slow(), None, max_windows=4, max_body_bytes=999, max_queue=1)
+    server = uvicorn.Server(uvicorn.Config(service.application(), log_config=None))
+    with ThreadPoolExecutor(2) as threads:
+        threads.submit(server.run, [listener])
+        try:
+            first = threads.submit(request, port, "/", {"inputs": ASKED, "parameters": {"max_windows": 9}})
+            assert entered.wait(30)
+            assert request(port, "/", {"inputs": ASKED})[0] == 503
+            assert request(port, "/health", method="GET")[1]["waiting"] == 1
+            release.set()
+            assert first.result() == request(port, "/", {"inputs": ASKED}) == (200, {"max_windows": 4})
+            assert request(port, "/search", {"inputs": "Who?"})[0] == 404
+        finally:
+            release.set()
+            server.should_exit = True
+
+
+def test_a_taken_port_and_a_missing_extra_show_before_a_model_is_loaded(port, monkeypatch):
+    with pytest.raises(InputError, match="Cannot listen"):
+        run(serve, model="./missing", port=port)
+    monkeypatch.setitem(sys.modules, "uvicorn", None)
+    with pytest.raises(InputError, match=r'pip install ".\[serve\]"'):
+        run(serve, model="./missing")
