@@ -10,6 +10,11 @@ The teacher is a run, the output of run_ensemble.py, or a model on the Hub, with
 from collections.abc import Sequence
 from functools import partial
 
+from utils.training.short_help import exit_if_help
+
+if __name__ == "__main__":
+    exit_if_help(__file__)  # Before the imports below, which take seconds.
+
 from utils.errors import InputError, run_script
 from utils.models.window_tables import join_windows
 from utils.models.windows import Windower

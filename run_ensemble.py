@@ -31,7 +31,7 @@ from utils.reporting.ensemble_findings import ENSEMBLE, add_calibration, ensembl
 from utils.reporting.findings import Row, row_names
 from utils.reporting.left_out import MOST_REFITTED, rows_without_each
 from utils.reporting.over_runs import SummarizeArguments, summarize
-from utils.reporting.summary import ScoreArguments, open_summary
+from utils.reporting.summary import ScoreArguments, closing_words, open_summary
 from utils.storage.logits import DatasetLogits
 from utils.storage.saved_runs import (
     SPLITS,
@@ -62,7 +62,7 @@ class EnsembleArguments:
         },
     )
     overwrite_output_dir: bool = field(default=False, metadata={"help": "Replace an earlier run in --output_dir."})
-    compare: list[str] = field(default_factory=list, metadata={"help": "More runs for the tables, not combined."})
+    compare: list[str] = field(default_factory=list, metadata={"help": "More runs or ensembles, only for the tables."})
     compare_methods: bool = field(default=False, metadata={"help": "Give every --method a row in the tables."})
 
     def __post_init__(self) -> None:
@@ -75,7 +75,7 @@ def evaluate(
     """Answer every question with the runs whose indices are `members`, and score the answers."""
     row = Row(members=members, combination=Combination(method, weights=(1.0,) * len(members)))
     for split in SPLITS:
-        datasets = [[logits[member] for member in members] for logits in saved[split] if members[0] in logits]
+        datasets = [[logits[member] for member in members] for logits in saved[split] if set(members) <= set(logits)]
         if split == "eval" and method in FITTED_METHODS:
             # 3. Fit the weights or the choice. The validation files are answered by fits that did not see them.
             trained_on = [runs[member].trained_on for member in members if runs]
@@ -101,6 +101,16 @@ def leave_each_out(
     return [evaluate(saved, rest, method, decoding, runs) for rest in others if rest]
 
 
+def compared_row(saved: SavedLogits, other: SavedRun, decoding: DecodingArguments, runs: Sequence[SavedRun]) -> Row:
+    """The row of a run that is only compared. An ensemble is combined again, with its own method and flags."""
+    if not other.members:
+        return evaluate(saved, [runs.index(other)], "product", decoding)
+    if other.datasets["eval"] != runs[0].datasets["eval"]:
+        raise InputError(f"{other.path} was fitted on other validation files than these experts have logits for.")
+    own = replace(build(DecodingArguments, other.flags), n_best_size=1)
+    return evaluate(saved, [runs.index(run) for run in other.members], other.flags.get("method", "product"), own, runs)
+
+
 def run_ensemble(
     arguments: EnsembleArguments, decoding: DecodingArguments, scoring: LanguageArguments | None = None
 ) -> str:
@@ -113,8 +123,9 @@ def run_ensemble(
     # 2. Align their logits: the same questions, in the same order.
     datasets, scoring = experts[0].datasets, scoring or LanguageArguments()
     scoring.check_language_names(datasets["eval"] + datasets["predict"])
+    compared = [run for other in others for run in other.members or [other]]
     saved = {
-        split: [read_aligned(experts, split, name, others, scoring.language_of(name)) for name in datasets[split]]
+        split: [read_aligned(experts, split, name, compared, scoring.language_of(name)) for name in datasets[split]]
         for split in SPLITS
     }
     if not saved["eval"] and (arguments.method in FITTED_METHODS or arguments.compare_methods):
@@ -130,8 +141,9 @@ def run_ensemble(
 
         # 3 to 5, for each row of the tables. Only the ensemble needs n-best lists.
         members, best_only = range(len(experts)), replace(decoding, n_best_size=1)
-        alone = [*range(len(experts), len(names)), *members]
-        rows = {names[run]: evaluate(saved, [run], "product", best_only) for run in alone}
+        runs, named = experts + compared, dict(zip(names, experts + others, strict=True))
+        rows = {name: compared_row(saved, named[name], best_only, runs) for name in names[len(experts) :]}
+        rows |= {names[member]: evaluate(saved, [member], "product", best_only) for member in members}
         if arguments.compare_methods:
             unfit = set() if can_route([logits[0].questions for logits in saved["eval"]]) else {"route"}
             rivals = [name for name in METHODS if name not in (arguments.method, *unfit)]
@@ -141,7 +153,8 @@ def run_ensemble(
         without_one = {f"without {name}": row for name, row in zip(names, left_out, strict=False)}
 
         # 6. Report, and save what Reader needs to answer in the same way.
-        findings = ensemble_findings(rows, without_one, experts + others, names, bool(arguments.baseline))
+        findings = ensemble_findings(rows, without_one, runs, names, bool(arguments.baseline))
+        findings.runs = {name: named[name] for name in rows if name in named}
         scored = filter(ensemble.labelled, SPLITS)
         temperature = add_calibration(
             findings, {split: confidences(ensemble.labelled(split), ensemble.thresholds[split]) for split in scored}
@@ -185,7 +198,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         if len(arguments.experts) == 1:  # A product has its own scale.
             inherited.append("null_score_diff_threshold")
         decoding = build(DecodingArguments, flags_of_members(arguments.experts, inherited) | flags)
-        print(run_ensemble(arguments, decoding, build(LanguageArguments, flags)), end="")
+        print(closing_words(run_ensemble(arguments, decoding, build(LanguageArguments, flags)), arguments.output_dir))
 
 
 if __name__ == "__main__":

@@ -27,6 +27,11 @@ from functools import partial
 from importlib import import_module
 from typing import Any
 
+from utils.training.short_help import exit_if_help
+
+if __name__ == "__main__":
+    exit_if_help(__file__)  # Before the imports below, which take seconds.
+
 from utils.command_line import Flags
 from utils.errors import run_script
 from utils.models.window_tables import join_windows

@@ -11,6 +11,11 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
+from utils.training.short_help import exit_if_help
+
+if __name__ == "__main__":
+    exit_if_help(__file__)  # Before the imports below, which take seconds.
+
 from utils.command_line import Flags
 from utils.errors import InputError, run_script
 from utils.models.window_tables import join_windows

@@ -32,8 +32,8 @@ from utils.pages.stack_arguments import StackArguments
 from utils.pages.stacking import StackedPage, Weights, choose_weights, gold_likelihoods
 from utils.reporting.findings import Row, row_names
 from utils.reporting.page_findings import AVERAGE, FIRST_PARAGRAPH, STACK, stack_findings
-from utils.reporting.summary import ScoreArguments, open_summary
-from utils.storage.saved_runs import SPLITS, flags_of_members, open_compared, open_saved_runs
+from utils.reporting.summary import ScoreArguments, closing_words, open_summary
+from utils.storage.saved_runs import SPLITS, SavedRun, flags_of_members, open_compared, open_saved_runs, read_definition
 
 
 def fit_stack(pages: Sequence[StackedPage], arguments: StackArguments, taking_part: np.ndarray, method: str) -> Stack:
@@ -71,6 +71,17 @@ def evaluate(
     if refit:
         answered["eval"] = cross_validate(stacked["eval"], refit, row.thresholds, settings, max_words, count)
     return scored(row)
+
+
+def row_of_stack(stacked: Stacked, other: SavedRun) -> Row:
+    """The row of another stack, which is only compared: with its own numbers, and cross-validated if it was."""
+    definition, flags = read_definition(other.path), other.flags
+    stack, max_words = stack_of(definition), definition["max_answer_length"]
+    if flags.get("method") != "learned" or flags.get("numbers") or list(stacked["eval"]) != other.datasets["eval"]:
+        return evaluate(stacked, stack, build(AnswerArguments, definition), max_words)
+    everyone = np.ones(len(other.members), dtype=bool)
+    refit = partial(fit_stack, arguments=build(StackArguments, flags), taking_part=everyone, method="learned")
+    return evaluate(stacked, stack, build(AnswerArguments, flags), max_words, refit=refit)
 
 
 def first_paragraph_row(stacked: Stacked, weights: Weights, max_words: int) -> Row:
@@ -126,9 +137,8 @@ def run_quesbelm(arguments: StackArguments, settings: AnswerArguments) -> str:
         # 4 and 5, for each row of the tables. A reader alone is the stack with all the weight on it.
         alone = np.eye(len(readers), dtype=bool)
         rows = {FIRST_PARAGRAPH: first_paragraph_row(stacked, weights, max_words)}
-        rows |= {
-            name: row_of(pages, np.ones(1, dtype=bool)) for name, pages in zip(other_names, others_pages, strict=True)
-        }
+        for name, other, pages in zip(other_names, others, others_pages, strict=True):
+            rows[name] = row_of_stack(pages, other) if other.members else row_of(pages, np.ones(1, dtype=bool))
         rows |= {name: row_of(stacked, mask) for name, mask in zip(reader_names, alone, strict=True)}
         if is_crossed and len(readers) > 1:
             rows[AVERAGE] = row_of(stacked, everyone)
@@ -149,6 +159,7 @@ def run_quesbelm(arguments: StackArguments, settings: AnswerArguments) -> str:
                 summary.directory.path, split, final.answered[split], final.results_of(split), final.thresholds
             )
         findings = stack_findings(rows, without_one, reader_names, stack, other_names[: bool(arguments.baseline)])
+        findings.runs = dict(zip(other_names + reader_names, others + readers, strict=True))
         findings.definition = {
             **asdict(settings),
             **{f"{kind}_threshold": threshold for kind, threshold in final.thresholds.items()},
@@ -178,7 +189,8 @@ def main(argv: Sequence[str] | None = None) -> None:
         print(json.dumps(score_only(flags["score"], flags["gold"], flags.get("encoding"))))
     else:
         flags = flags_of_members(flags.get("readers", []), ["max_answer_length", "n_best_size"]) | flags
-        print(run_quesbelm(build(StackArguments, flags), build(AnswerArguments, flags)), end="")
+        arguments = build(StackArguments, flags)
+        print(closing_words(run_quesbelm(arguments, build(AnswerArguments, flags)), arguments.output_dir))
 
 
 if __name__ == "__main__":

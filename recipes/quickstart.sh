@@ -1,32 +1,56 @@
 #!/usr/bin/env bash
-# Both methods on the sample data, from models that are already tuned.
+# Both methods on the model-written sample, from models that are already tuned. It is an illustration.
 #   recipes/quickstart.sh [OUT]
+# What the stages say goes to OUT/log.txt. If the script is stopped, start it again and it goes on.
 set -euo pipefail
 source "$(dirname "$0")/common.sh"
 
 OUT=${1:-runs/quickstart}
-READER=${MODEL:-distilbert/distilbert-base-cased-distilled-squad}
-RANKER=${MODEL:-cross-encoder/ms-marco-MiniLM-L6-v2}
-DATA=$ROOT/recipes/sample
-BRIEF=(--do_train --do_eval --do_predict --eval_strategy no --save_strategy no --logging_strategy no)
+START=${MODEL:-distilbert/distilbert-base-cased-distilled-squad}
+DATA=$ROOT/recipes/sample/domains
+DOMAINS=(helpdesk notices diaries)
+# The sample is too small to need a launcher, or a second GPU.
+export LAUNCH=${LAUNCH:-python} CUDA_VISIBLE_DEVICES=${CUDA_VISIBLE_DEVICES-0}
+mkdir -p "$OUT"
 
-# Dataset experts.
-QUESTIONS=(--validation_file "$DATA/validation" --test_file "$DATA/unseen" --num_train_epochs 1 "${BRIEF[@]}")
-launch run_multidataset.py --model_name_or_path "$READER" --train_file "$DATA/train" \
-  "${QUESTIONS[@]}" --output_dir "$OUT/multi"
-for name in science news manuals; do
-  launch run_expert.py --model_name_or_path "$OUT/multi" --train_file "$DATA/train/$name.jsonl" \
-    "${QUESTIONS[@]}" --per_device_train_batch_size 8 --output_dir "$OUT/experts/$name"
+# step TITLE COMMAND...: say what happens, and show the command's own output only if it fails.
+step() {
+  echo "$1"
+  "${@:2}" >>"$OUT/log.txt" 2>&1 || { tail -n 5 "$OUT/log.txt" >&2; echo "See $OUT/log.txt." >&2; exit 1; }
+}
+# lead DIRECTORY: the top of its results.md, which is the finding and one table.
+lead() { echo; [[ ! -f $1/results.md ]] || sed '/^## /,$d' "$1/results.md"; }
+
+echo "Dataset experts, on a small model-written sample. The first run downloads 850 MB of models."
+SCORED=(--validation_file "$DATA/tune" --test_file "$DATA/test" --do_eval --do_predict)
+TRAINED=("${SCORED[@]}" --do_train --per_device_train_batch_size 8 --freeze_layers 0 --dropout 0
+  --num_train_epochs 2 --eval_strategy epoch --save_strategy no)
+step "  1. Scoring the untouched checkpoint" \
+  launch run_expert.py --model_name_or_path "$START" "${SCORED[@]}" --output_dir "$OUT/untouched"
+step "  2. Training one model on ${DOMAINS[*]}" \
+  launch run_multidataset.py --model_name_or_path "$START" --train_file "$DATA/train" "${TRAINED[@]}" \
+  --learning_rate 5e-5 --output_dir "$OUT/multi"
+for name in "${DOMAINS[@]}"; do
+  step "  3. Fine-tuning the expert for $name" \
+    launch run_expert.py --model_name_or_path "$OUT/multi" --train_file "$DATA/train/$name.jsonl" "${TRAINED[@]}" \
+    --learning_rate 3e-5 --output_dir "$OUT/experts/$name"
 done
-evaluate run_ensemble.py --experts "$OUT"/experts/{science,news,manuals} --baseline "$OUT/multi" \
+step "  4. Multiplying the experts" \
+  evaluate run_ensemble.py --experts "${DOMAINS[@]/#/$OUT/experts/}" --baseline "$OUT/untouched" --compare "$OUT/multi" \
   --output_dir "$OUT/ensemble"
+lead "$OUT/ensemble"
 
-# QuesBELM.
-PAGES=(--train_file "$DATA/pages/train.jsonl" --validation_file "$DATA/pages/validation.jsonl"
-  --test_file "$DATA/pages/test.jsonl" --per_device_train_batch_size 6 --learning_rate 1e-4 "${BRIEF[@]}")
-READING=("${PAGES[@]}" --hard_negatives_from "$OUT/ranker" --bootstrap --candidates_from "$OUT/ranker" --top_k 4)
-launch run_expert.py --model_name_or_path "$RANKER" "${PAGES[@]}" --num_train_epochs 8 \
-  --score_file "$DATA/pages/train.jsonl" --output_dir "$OUT/ranker"
-launch run_expert.py --model_name_or_path "$OUT/ranker" "${READING[@]}" --seed 1 --output_dir "$OUT/readers/minilm"
-launch run_expert.py --model_name_or_path "$READER" "${READING[@]}" --seed 2 --output_dir "$OUT/readers/distilbert"
-evaluate run_quesbelm.py --readers "$OUT"/readers/{minilm,distilbert} --output_dir "$OUT/stack"
+echo "QuesBELM, from Hub models with no training."
+step "  Ranking, reading and stacking four sample pages" "$ROOT/recipes/quesbelm_ready.sh" "$OUT"
+lead "$OUT/stack"
+
+echo 'Asking the stack "Who won?"'
+python "$ROOT/run_answer.py" --model "$OUT/stack" --question "Who won?" --context "After the rain, Mira won the race."
+cat <<END
+
+The reports:
+  $OUT/ensemble/report.html
+  $OUT/stack/report.html
+Next, after \`source .venv/bin/activate\`, ask a folder of your own documents:
+  python run_answer.py --model deepset/tinyroberta-squad2 --documents docs --question "What does --max_windows do?"
+END

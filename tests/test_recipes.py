@@ -11,6 +11,7 @@ import pytest
 from helpers import ROOT, SAMPLE, flat, load, write_lines
 from transformers import AutoConfig, AutoModelForQuestionAnswering
 
+import run_answer
 import run_distill
 import run_ensemble
 import run_expert
@@ -20,7 +21,7 @@ from utils.serving.reader import Reader
 
 SCRIPTS = {
     Path(script.__file__).name: script
-    for script in (run_multidataset, run_expert, run_ensemble, run_distill, run_quesbelm)
+    for script in (run_multidataset, run_expert, run_ensemble, run_distill, run_quesbelm, run_answer)
 }
 DOMAINS = {"squad": "science", "newsqa": "news", "nat_questions": "manuals"}
 
@@ -67,7 +68,8 @@ def course(tmp_path):
 
 def test_quickstart(replay, tmp_path):
     replay("quickstart.sh", tmp_path)
-    assert load(tmp_path / "ensemble/predict_results.json")["predict_stories_samples"] == 16
+    assert load(tmp_path / "ensemble/predict_results.json")["predict_nature_samples"] == 20
+    assert list(load(tmp_path / "ensemble/run.json")["scores"])[:2] == ["untouched (baseline)", "multi"]
     assert len(load(tmp_path / "ensemble/ensemble.json")["members"]) == 3
     assert load(tmp_path / "stack/predict_results.json")["predict_test_samples"] == 4
 

@@ -4,11 +4,13 @@ import difflib
 import sys
 from importlib import import_module
 from importlib.machinery import ModuleSpec
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from .command_line import next_command
 from .errors import run_script
+from .training.short_help import OWN, exit_if_help
 
 STAGES = {
     "multidataset": "train one model on a mix of datasets",
@@ -22,6 +24,7 @@ STAGES = {
 TOOLS = {
     "export": (".serving.export", "make an ONNX bundle, which answers without torch"),
     "serve": (".serving.serve", "answer over HTTP"),
+    "sweep": (".training.sweep", "search a stage's settings, with Optuna"),
 }
 SYNONYMS = dict.fromkeys(["ask", "search", "query", "predict"], "answer") | {
     "train": "multidataset",
@@ -73,6 +76,9 @@ def main() -> None:
         print(import_module(".storage.versions", __package__).code_version()["version"])
     elif name in JOBS:
         sys.argv = [f"qa-experts {name}", *sys.argv[2:]]
+        if f"run_{name}.py" in OWN:
+            package = Path(__file__).parent
+            exit_if_help((package.parent if __package__ == "utils" else package / "scripts") / f"run_{name}.py")
         run_script((import_script(name) if name in STAGES else import_module(TOOLS[name][0], __package__)).main)
     else:
         print(USAGE + (f"\n\nerror: {_unknown_command(name, sys.argv[2:])}" if name else ""), file=sys.stderr)

@@ -5,6 +5,7 @@ in a fraction of the time without importing transformers, so `Parser` adds their
 """
 
 import argparse
+import copy
 import difflib
 import json
 import shlex
@@ -22,6 +23,7 @@ Arguments = TypeVar("Arguments")
 Flags = dict[str, Any]
 KEEP_FREED_MEMORY_HELP = "On a CPU with glibc, keep freed memory for the next batch. That is faster, and needs more."
 MAX_WINDOWS_HELP = "Outside training, read only this many windows of a context: those that match the question best."
+EXAMPLE_QUESTION = ("--question", "Who won?", "--context", "After the rain, Mira won the race.")
 
 RETIRED_FLAGS = {
     "evaluation_strategy": "It is now --eval_strategy.",
@@ -53,6 +55,7 @@ class Parser(argparse.ArgumentParser):
             **kwargs,
         )
         self.formatter_class = HelpFormatter
+        self.add_argument("--help_all", "--help-all", action="help", help="show every flag and exit")
         for group in groups:
             self._add_fields(group)
 
@@ -129,7 +132,14 @@ class Parser(argparse.ArgumentParser):
 
 
 class HelpFormatter(argparse.RawDescriptionHelpFormatter):
-    """Shows a flag's default in --help, unless it is off or empty."""
+    """Shows one spelling of each flag, and its default unless that is off or empty."""
+
+    def _format_action_invocation(self, action: argparse.Action) -> str:
+        shown = copy.copy(action)
+        shown.option_strings = [name for name in action.option_strings if "-" not in name[2:]]
+        if action.nargs == "?" and action.const is True:
+            return ", ".join(shown.option_strings)
+        return super()._format_action_invocation(shown if shown.option_strings else action)
 
     def _get_help_string(self, action: argparse.Action) -> str:
         shown = action.default is not False and action.default not in (None, "", [], argparse.SUPPRESS)

@@ -39,6 +39,11 @@ def some_of(names: Sequence[str], limit: int = 5) -> str:
     return shown if len(names) <= limit else f"{shown} and {len(names) - limit:,} more"
 
 
+def counted(number: float, plural: str) -> str:
+    """Such as "1 context" or "2,000 contexts"."""
+    return f"{number:,} {plural.removesuffix('s') if number == 1 else plural}"
+
+
 def check_range(flags: object, *names: str, least: float, most: float = math.inf) -> None:
     """Refuse a flag, given as an attribute of `flags`, whose number is out of range. One that is None passes."""
     for name in names:

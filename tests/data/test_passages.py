@@ -92,7 +92,9 @@ def test_members_read_the_same_passages_and_reader_gives_the_stages_answers(save
             for size, end in zip(row.sizes, row.sizes.cumsum(), strict=True)
         ]
 
-    bert, roberta = ([ranges(row) for row in read_logits(folder / "eval/papers/logits.parquet").rows] for folder in runs)
+    bert, roberta = (
+        [ranges(row) for row in read_logits(folder / "eval/papers/logits.parquet").rows] for folder in runs
+    )
     assert bert == roberta and list(map(len, bert)) == [2, 2, 2, 1]
     assert any("Mira won the marathon" in CONTEXT[start:end] for start, end in bert[0])
 

@@ -113,7 +113,7 @@ def test_overlap_is_told_by_content_along_the_lineage(tiny_model, tmp_path, capl
     )
     assert "the data that the starting checkpoint was trained on" in caplog.text
     assert load(tmp_path / "out/run.json")["overlaps"] == ["copy", "eval/other"]
-    validation, tested = capsys.readouterr().out.split("Test files")
+    validation, tested = XXX
     assert "†" in validation and "†" in tested
 
 

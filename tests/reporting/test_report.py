@@ -1,6 +1,7 @@
 """The tables and report.html of both evaluation-only scripts. The page is opened in Chromium."""
 
 import csv
+import json
 import os
 import shutil
 
@@ -10,6 +11,7 @@ from playwright.sync_api import sync_playwright
 
 import run_ensemble
 import run_quesbelm
+from utils.data.normalization import normalize_answer
 from utils.errors import InputError
 from utils.reporting.disagreements import marked_segments
 
@@ -89,8 +91,9 @@ def test_users_text_stays_text_and_the_list_can_be_filtered(save_logits, tmp_pat
 
     page = open_report(tmp_path / "out")
     assert page.title() == "out: report" and page.locator("th", has_text=name).count() >= 3
-    assert "An evenly spaced" in page.inner_text("body") and page.locator("article").count() == 25
+    assert "An evenly spaced" in page.inner_text("body") and page.locator("article").count() == 4
     page.select_option("#dataset", f"test: {name}")
+    page.click("#more")
     page.click("#more")
     assert page.inner_text("#count") == "Showing 30 of 30."
     card = page.locator("article").last
@@ -101,6 +104,33 @@ def test_users_text_stays_text_and_the_list_can_be_filtered(save_logits, tmp_pat
     assert "".join(card.locator("mark.final").all_text_contents()) == answer
     page.fill("#search", f"q{number}")
     assert page.locator("article").count() == 1
+
+
+def test_the_report_leads_with_its_finding_and_fits_a_phone(runs, save_logits, open_report):
+    training = {"train_file": SAMPLE / "train/news.jsonl", "max_steps": 4, "eval_steps": 2, "logging_steps": 1}
+    save_logits(runs / "trained", **training, do_train=True, do_eval=True, do_predict=True)
+    names = ["trained", "b", "a"]
+    run(run_ensemble, experts=[runs / name for name in names[:2]], baseline=runs / "a", output_dir=runs / "out")
+    page = open_report(runs / "out")
+    assert page.inner_text("h1") == (runs / "out/results.md").read_text(encoding="utf-8").splitlines()[0]
+    text = page.inner_text("body")
+    assert "trained on news: 4 steps of 16 windows" in text and "stories, 16 questions on 4 contexts" in text
+    assert page.locator("table:visible").count() == 1
+    captions = page.locator("figcaption:visible").all_inner_texts()
+    assert [caption.split()[0] for caption in captions] == ["F1", "Training", "Validation", "How"]
+
+    def is_wrong(model, record):
+        answer = load(runs / model / "predict/stories/predictions.json")[record["id"]]
+        return not set(normalize_answer(answer).split()) & set(normalize_answer(record["answers"]["text"][0]).split())
+
+    records = map(json.loads, (SAMPLE / "unseen/stories.jsonl").read_text().splitlines())
+    wrong = sum(all(is_wrong(model, record) for model in [*names, "out"]) for record in records)
+    page.select_option("#dataset", "test: stories")
+    page.select_option("#outcome", "all_wrong")
+    assert wrong and page.inner_text("#count").endswith(f" of {wrong}.")
+    page.set_viewport_size({"width": 360, "height": 700})
+    page.evaluate("document.querySelectorAll('details').forEach(each => each.open = true)")
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
 
 
 def test_the_stacks_report(trained, tmp_path, open_report):

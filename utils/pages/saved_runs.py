@@ -27,7 +27,8 @@ def read_stacked(readers: Sequence[SavedRun], others: Sequence[SavedRun]) -> lis
                     "more. Give them the same --candidates_from."
                 )
             for pages, other in zip(apart, others if first.pages[0].annotations else (), strict=False):
-                alone = stack_pages([_read_like(first, readers[0], other, split, _differing_part)])
+                runs = other.members or [other]
+                alone = stack_pages([_read_like(first, readers[0], run, split, _differing_part) for run in runs])
                 by_id = {page.page.id: page for page in alone}
                 pages[split][name] = [by_id[page.id] for page in first.pages]
     return everyone

@@ -40,7 +40,7 @@ class StackArguments:
     numbers: str | None = field(
         default=None, metadata={"help": "Fit nothing: take the method, weights and thresholds of this ensemble.json."}
     )
-    compare: list[str] = field(default_factory=list, metadata={"help": "More runs for the tables, not stacked."})
+    compare: list[str] = field(default_factory=list, metadata={"help": "More runs or stacks, only for the tables."})
 
     def __post_init__(self) -> None:
         check_directories("--readers", self.readers, self.output_dir, [self.baseline, *self.compare])

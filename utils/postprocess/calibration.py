@@ -6,12 +6,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..numerics import Floats, softmax
+from ..numerics import Floats, Ints, softmax
 from .scoring import Answered
 
 BINS = 10
 WIDEST_TEMPERATURE = 100
 CUT_OFFS = (0.0, 0.2, 0.4, 0.6, 0.8)
+
+
+def reliability_bins(probabilities: Floats, right: np.ndarray) -> tuple[Floats, Floats, Ints]:
+    """For each of BINS equal bins that has answers: their mean probability, the share that is right, and how many."""
+    bins = np.clip((probabilities * BINS).astype(int), 0, BINS - 1)
+    counts = np.bincount(bins)
+    means, shares = (np.bincount(bins, values)[counts > 0] / counts[counts > 0] for values in (probabilities, right))
+    return means, shares, counts[counts > 0]
 
 
 class Confidences(NamedTuple):
@@ -26,9 +34,8 @@ class Confidences(NamedTuple):
 
     def error(self, temperature: float) -> float:
         """Expected calibration error from 0 to 100: the mean gap between probability and EM, in ten equal bins."""
-        probabilities = self.at(temperature)
-        bins = np.minimum((probabilities * BINS).astype(int), BINS - 1)
-        return float(100 * np.abs(np.bincount(bins, probabilities - self.right)).sum() / len(bins))
+        means, shares, counts = reliability_bins(self.at(temperature), self.right)
+        return float(100 * np.abs(means - shares) @ counts / counts.sum())
 
     def fit_temperature(self) -> float:
         """The temperature with the least log-loss of "exactly right", under a standard normal prior on its log."""

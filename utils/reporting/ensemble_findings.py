@@ -124,6 +124,9 @@ def add_calibration(findings: Findings, splits: Mapping[str, Confidences]) -> fl
         name = SPLIT_TITLES[split].lower() + (" (fitted)" if split == "eval" else "")
         rows.append([name, f"{before:.1f}", f"{after:.1f}", *cells])
     if splits:
+        shown = splits.get("predict") or splits["eval"]
+        for each in dict.fromkeys([1.0, temperature]):
+            findings.reliability[f"temperature {each:.2f}"] = shown.at(each), shown.right
         title = f"Calibration at temperature {temperature:.2f}, and the answers that reach each probability:"
         findings.fitted.append(
             Table(title, rows, "" if "eval" in splits else "There are no validation files to fit on.")
@@ -132,8 +135,14 @@ def add_calibration(findings: Findings, splits: Mapping[str, Confidences]) -> fl
 
 
 def add_cases(findings: Findings, rows: Mapping[str, Row]) -> None:
-    """Add the questions on which the rows disagree. `rows` starts with the reference and ends with the ensemble."""
-    findings.add_disagreements(rows, lambda split, row, dataset: dataset.texts(row.thresholds[split]), _differ, _case)
+    """Add the questions on which the rows disagree or all fail. `rows` goes from the reference to the ensemble."""
+    findings.add_disagreements(
+        rows,
+        lambda split, row, dataset: dataset.texts(row.thresholds[split]),
+        _differ,
+        _case,
+        lambda split, row, dataset: dataset.scores(row.thresholds[split])[:, 1] == 0,
+    )
 
 
 def _differ(texts: Sequence[str]) -> bool:

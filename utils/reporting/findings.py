@@ -4,6 +4,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
+
+from ..numerics import Floats
 from ..pages.metrics import Point
 from ..postprocess.combining import PRODUCT, Combination
 from ..postprocess.decoding import DecodingArguments
@@ -13,6 +16,8 @@ from ..storage.saved_runs import SPLITS, SavedRun, short_names
 from .disagreements import MOST_CASES, evenly_spaced
 from .intervals import Comparison
 from .tables import SPLIT_TITLES, Table, interval_table
+
+FITTED_HERE = "Weights and thresholds were fitted on these very files."
 
 Curves = dict[str, dict[str, tuple[Sequence[Point], Point]]]
 
@@ -63,7 +68,10 @@ class Findings:
     curves: dict[str, Curves] = field(default_factory=dict)  # By split.
     cases: list[dict[str, Any]] = field(default_factory=list)
     disagreements: int = 0  # Of which `cases` is a sample.
-    cautions: list[str] = field(default_factory=list)  # Sentences that end the tables, and open the report.
+    cautions: list[str] = field(default_factory=list)  # Sentences that follow the finding.
+    all_wrong: int = 0  # How many questions no model has right. `cases` has a sample of those too.
+    runs: dict[str, SavedRun] = field(default_factory=dict)  # By the name of their row.
+    reliability: dict[str, tuple[Floats, np.ndarray]] = field(default_factory=dict)  # Probabilities, and who is right.
 
     def caution_if_below(self, members: Sequence[str], remedy: str) -> None:
         """Say so if the combination is worse than its best member. The `remedy` is offered only for validation."""
@@ -79,12 +87,13 @@ class Findings:
 
     def intervals(self, comparisons: Sequence[Comparison], gains: bool = True) -> list[Table]:
         """Tables of the comparisons of F1. `results.csv` has exact match too."""
-        notes = {"eval": "Weights and thresholds were fitted on these very files."} if self.fitted_on_validation else {}
-        return [
-            replace(interval_table(comparison, self.unit, self.few_shot, gains), note=notes.get(comparison.split, ""))
-            for comparison in comparisons
-            if "F1" in comparison.measure
-        ]
+        tables = []
+        for comparison in comparisons:
+            if "F1" in comparison.measure:
+                table = interval_table(comparison, self.unit, self.few_shot, gains)
+                is_fitted = self.fitted_on_validation and comparison.split == "eval"
+                tables.append(replace(table, note=f"{FITTED_HERE} {table.note}".strip()) if is_fitted else table)
+        return tables
 
     def add_comparisons(
         self,
@@ -106,8 +115,12 @@ class Findings:
         answers_of: Callable[[str, Row, Any], Sequence[Any]],
         differ: Callable[[Sequence[Any]], bool],
         case_of: Callable[[str, int, Mapping[str, Any], Mapping[str, Any]], dict[str, Any]],
+        wrong_in: Callable[[str, Row, Any], Sequence[bool]],
     ) -> None:
-        """Count the questions or pages whose answers `differ` between rows, and make cases of a sample of them."""
+        """Count the questions or pages whose answers `differ` between rows, and those that are `wrong_in` every row.
+
+        A sample of each kind becomes cases.
+        """
         datasets = [
             (split, dataset.name) for split in reversed(SPLITS) for dataset in rows[self.combined].answered[split]
         ]
@@ -115,10 +128,17 @@ class Findings:
             answered = {model: twin for model in rows for twin in rows[model].answered[split] if twin.name == name}
             given = {model: answers_of(split, rows[model], dataset) for model, dataset in answered.items()}
             differing = [number for number, answers in enumerate(zip(*given.values(), strict=True)) if differ(answers)]
+            wrong = [wrong_in(split, rows[model], dataset) for model, dataset in answered.items() if dataset.labelled]
+            failed = np.flatnonzero(np.all(wrong, axis=0)).tolist() if wrong else []
             self.disagreements += len(differing)
-            for number in evenly_spaced(differing, max(MOST_CASES // len(datasets), 1)):
+            self.all_wrong += len(failed)
+            room = max(MOST_CASES // len(datasets), 1)
+            sample = set(evenly_spaced(failed, max(room // 3, room - len(differing), 1)))
+            sample.update(evenly_spaced(sorted(set(differing) - sample), max(room - len(sample), 1)))
+            for number in sorted(sample):
                 answers = {model: given[model][number] for model in given}
-                self.cases.append(case_of(f"{SPLIT_TITLES[split].lower()}: {name}", number, answered, answers))
+                case = case_of(f"{SPLIT_TITLES[split].lower()}: {name}", number, answered, answers)
+                self.cases.append(case | {"differ": differ(list(answers.values())), "all_wrong": number in failed})
 
 
 def choose_reference(results: dict[str, dict[str, float]], baselines: Sequence[str], members: Sequence[str]) -> str:

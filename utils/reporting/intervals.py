@@ -1,7 +1,7 @@
 """Paired bootstrap intervals. Whole contexts or pages are resampled, since their questions stand or fall together."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +11,7 @@ from ..numerics import Floats
 RESAMPLES = 2000
 DRAWS_AT_ONCE = 1_000_000
 POOLED = "pooled over datasets"
+FEWEST_UNITS = 10  # With fewer, a bootstrap interval is far too narrow, and the tables show none.
 
 
 class Estimate(NamedTuple):
@@ -33,6 +34,16 @@ class Comparison:
     reference: str
     units: dict[str, int]
     estimates: dict[str, dict[str, Estimate]]
+    behind: dict[str, tuple[float, float]] = field(default_factory=dict)  # The interval of each one's gap to the best.
+
+    @property
+    def overall(self) -> str:
+        """The key of all the data together: POOLED, or the only dataset."""
+        return list(self.estimates)[-1]
+
+    def has_interval(self, dataset: str) -> bool:
+        """Whether enough contexts or pages were resampled."""
+        return self.units[dataset] >= FEWEST_UNITS and not np.isnan(self.estimates[dataset][self.reference].low)
 
 
 def compare(
@@ -57,6 +68,9 @@ def compare(
         for comparison, figures in zip(comparisons, np.stack([both[0], *bounds], axis=-1), strict=True):
             rows = figures.reshape(len(models), -1).tolist()
             comparison.estimates[name] = dict(zip(models, map(Estimate._make, rows), strict=True))
+        for comparison, drawn in zip(comparisons, scores.transpose(1, 0, 2), strict=True):  # The last name's stay.
+            gaps = np.percentile(drawn[1:, [drawn[0].argmax()]] - drawn[1:], [2.5, 97.5], axis=0)
+            comparison.behind.update(zip(models, map(tuple, gaps.T.tolist()), strict=True))
     return comparisons
 
 

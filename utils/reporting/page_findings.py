@@ -47,6 +47,12 @@ def stack_findings(
             [replace(table, note=CROSS_VALIDATED) for table in tables] if crossed and split == "eval" else tables
         )
         findings.curves[split] = page_curves(split, rows)
+        for kind in JUDGES:  # The test pages come last, and so are the ones shown.
+            given = [
+                (each.score, each.correct) for each in outcomes(rows[STACK].answered[split], kind) if each.answered
+            ]
+            scores, right = np.array(given, dtype=float).reshape(-1, 2).T
+            findings.reliability[f"{kind} answers"] = scores, right
     findings.add_comparisons(rows, without_one, reference, compare_page_rows)
     findings.caution_if_below(readers, "That is the mean of long and short F1. Consider that reader alone.")
     add_page_cases(findings, {name: rows[name] for name in [reference, *rows] if name != FIRST_PARAGRAPH})
@@ -91,13 +97,19 @@ def page_curves(split: str, rows: Mapping[str, Row]) -> Curves:
 
 
 def add_page_cases(findings: Findings, rows: Mapping[str, Row]) -> None:
-    """Add the pages on which the rows disagree. `rows` starts with the reference and ends with the stack."""
+    """Add the pages on which the rows disagree or all fail. `rows` goes from the reference to the stack."""
     findings.add_disagreements(
         rows,
         lambda split, row, dataset: [_given(answer, row.thresholds) for answer in dataset.against_thresholds()],
         lambda answers: len(set(answers)) > 1,
         _case,
+        _has_wrong_long_answer,
     )
+
+
+def _has_wrong_long_answer(split: str, row: Row, dataset: AnsweredPages) -> list[bool]:
+    answered = [(each, each.answered and each.score >= row.thresholds["long"]) for each in outcomes([dataset], "long")]
+    return [not each.correct if given else each.has_gold for each, given in answered]
 
 
 def _given(answer: Answer, thresholds: Thresholds) -> Answer:

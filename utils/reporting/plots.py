@@ -4,18 +4,24 @@ import base64
 import io
 import warnings
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import matplotlib
+import numpy as np
 from matplotlib.figure import Figure
 
+from ..numerics import Floats
 from ..pages.metrics import Point
+from ..postprocess.calibration import reliability_bins
 from .intervals import Comparison
+from .provenance import History
 from .tables import MARK, SPLIT_TITLES, FewShot, is_few_shot, shown_name
 
 # Names are users' text: dollar signs are no mathematics, and the browser has fonts for more scripts than matplotlib.
 STYLE = {"text.parse_math": False, "svg.fonttype": "none", "svg.hashsalt": "report", "font.size": 9}
 MOST_PANELS = 5
+PHONE_WIDTH = 4.2  # Inches. The plots that are not folded away keep the size of their text on a phone.
+MARKERS = "sv^DP<>X"
 
 
 class Plot(NamedTuple):
@@ -23,6 +29,84 @@ class Plot(NamedTuple):
 
     title: str
     image: str
+
+
+@matplotlib.rc_context(STYLE)  # type: ignore[arg-type]
+def score_plot(comparisons: Sequence[Comparison]) -> Plot:
+    """Each model's F1 on all the data with its interval, and on each dataset. For pages, its long and short F1."""
+    shown = [comparison for comparison in comparisons if "F1" in comparison.measure]
+    first = shown[0]
+    models = list(first.estimates[first.overall])
+    figure = Figure(figsize=(PHONE_WIDTH, 1.2 + 0.32 * len(models)), layout="constrained")
+    axes, rows, lines = figure.subplots(), np.arange(len(models)), dict[str, Any]()
+    for number, (comparison, colour) in enumerate(zip(shown, ("black", "#0969da"), strict=False)):
+        scores, lows, highs = np.array([estimate[:3] for estimate in comparison.estimates[first.overall].values()]).T
+        heights = rows + 0.25 * (number - (len(shown) - 1) / 2)
+        if comparison.has_interval(first.overall):
+            axes.hlines(heights, lows, highs, color=colour)
+        (lines[comparison.measure if len(shown) > 1 else shown_name(first.overall)],) = axes.plot(
+            scores, heights, "o", color=colour, zorder=3
+        )
+    datasets = list(first.estimates)[:-1] if len(shown) == 1 and len(first.estimates) <= len(MARKERS) else []
+    for name, marker in zip(datasets, MARKERS, strict=False):
+        scores = [estimate.score for estimate in first.estimates[name].values()]
+        (lines[name],) = axes.plot(scores, rows + 0.22, marker, markersize=4)
+    axes.set(xlabel="F1", ylim=(len(models) - 0.4, -0.6))
+    axes.set_yticks(rows, list(map(_label, models)))
+    axes.grid(axis="x", linewidth=0.3)
+    _legend(figure, lines, columns=3)
+    bars = " A bar is a 95% interval." if first.has_interval(first.overall) else ""
+    return Plot(f"F1 on the {SPLIT_TITLES[first.split].lower()} files.{bars}", _image(figure))
+
+
+@matplotlib.rc_context(STYLE)  # type: ignore[arg-type]
+def learning_plots(histories: Mapping[str, History]) -> list[Plot]:
+    """The loss, and the validation F1, by step. A plot for which nothing was logged is left out."""
+    plots = []
+    for title, label, styles in (
+        ("Training loss (solid) and validation loss (dashed).", "loss", {"loss": "-", "validation_loss": "--"}),
+        ("Validation F1 during training.", "F1", {"validation_f1": "-"}),
+    ):
+        figure = Figure(figsize=(PHONE_WIDTH, 3), layout="constrained")
+        axes, lines = figure.subplots(), dict[str, Any]()
+        for number, (name, history) in enumerate(histories.items()):
+            for kind, style in styles.items():
+                if series := getattr(history, kind):
+                    (line,) = axes.plot(*zip(*series, strict=True), style, marker=".", color=f"C{number}", linewidth=1)
+                    lines.setdefault(name, line)
+        if lines:
+            axes.set(xlabel="step of the model's own stage", ylabel=label)
+            axes.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
+            _legend(figure, lines, columns=2)
+            plots.append(Plot(title, _image(figure)))
+    return plots
+
+
+@matplotlib.rc_context(STYLE)  # type: ignore[arg-type]
+def reliability_plot(title: str, answers: Mapping[str, tuple[Floats, np.ndarray]]) -> Plot:
+    """The share of right answers against their probability, in bins. `answers` has both for each question, by label."""
+    figure = Figure(figsize=(PHONE_WIDTH, 3.6), layout="constrained")
+    axes = figure.subplots()
+    axes.plot([0, 1], [0, 1], color="#8c959f", linewidth=0.6)
+    for label, (probabilities, right) in answers.items():
+        means, shares, counts = reliability_bins(probabilities, right)
+        (line,) = axes.plot(means, shares, linewidth=1, label=label)
+        axes.scatter(means, shares, 8 + 250 * counts / max(counts.sum(), 1), line.get_color())
+    axes.set(xlabel="probability of the answer", ylabel="share exactly right", xlim=(-0.04, 1.04), ylim=(-0.04, 1.04))
+    figure.legend(loc="outside lower center", ncols=2, frameon=False)
+    return Plot(
+        f"{title} Below the diagonal it is too sure. A dot's area shows how many answers it has.", _image(figure)
+    )
+
+
+def _legend(figure: Figure, lines: Mapping[str, Any], columns: int) -> None:
+    figure.legend(
+        list(lines.values()), list(map(_label, lines)), loc="outside lower center", ncols=columns, frameon=False
+    )
+
+
+def _label(name: str) -> str:
+    return name if len(name) <= 24 else f"{name[:11]}…{name[-12:]}"
 
 
 @matplotlib.rc_context(STYLE)  # type: ignore[arg-type]
@@ -37,7 +121,10 @@ def gain_plot(comparison: Comparison, few_shot: FewShot) -> Plot:
             estimate = comparison.estimates[dataset][model]
             colour = "#1a7f37" if estimate.gain_low > 0 else "#b42318" if estimate.gain_high < 0 else "#57606a"
             shape = "D" if is_few_shot(few_shot, comparison.split, model, dataset) else "o"
-            axes.plot([estimate.gain_low, estimate.gain_high], [row, row], color=colour)
+            if comparison.has_interval(dataset):
+                axes.plot([estimate.gain_low, estimate.gain_high], [row, row], color=colour)
+            else:
+                colour = "#57606a"
             axes.plot(estimate.gain, row, shape, color=colour)
         axes.axvline(0, color="black", linewidth=0.6)
         axes.set(title=shown_name(dataset), ylim=(len(models) - 0.5, -0.5))

@@ -6,15 +6,17 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from ..command_line import EXAMPLE_QUESTION, next_command
 from ..errors import InputError
 from ..files import relative_path, write_csv, write_text
 from ..storage.run_directory import RunDirectory
-from ..storage.run_files import files_of_stage
+from ..storage.run_files import TABLES, files_of_stage
 from ..storage.saved_runs import SavedRun, write_definition
 from .findings import Findings
+from .headline import finding, lead_tables
 from .tables import markdown, spreadsheet_rows
 
-TABLES = "results.md"
+DETAILS = "\n## All tables\n\n"  # In results.md, what stands before this is what the stage prints.
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,10 @@ class Summary:
         path, comparisons = self.directory.path, findings.comparisons + findings.left_out
         write_definition(path, self.members, findings.definition)
         tables = markdown([*findings.scores, *findings.intervals(comparisons), *findings.fitted])
-        write_text(path / TABLES, tables + "".join(f"\n{caution}\n" for caution in findings.cautions))
+        lead = [f"{sentence}\n" for sentence in (finding(findings), *findings.cautions)] + [
+            markdown(lead_tables(findings))
+        ]
+        write_text(path / TABLES, "\n".join(filter(None, lead)) + DETAILS + tables)
         rows = spreadsheet_rows(comparisons, findings.few_shot, findings.fitted_on_validation)
         write_csv(path / "results.csv", rows, "utf-8-sig")  # The byte-order mark makes Excel read it as UTF-8.
         write_text(path / "report.html", render_report(path.resolve().name, findings))
@@ -55,6 +60,15 @@ class Summary:
     def tables(self) -> str:
         """The finished run's tables, as Markdown."""
         return (self.directory.path / TABLES).read_text(encoding="utf-8")
+
+
+def closing_words(tables: str, output_dir: str) -> str:
+    """What an evaluation-only stage prints, given its results.md: the finding, one table, and what to do next."""
+    asking = next_command("answer", "--model", output_dir, *EXAMPLE_QUESTION)
+    return (
+        f"{tables.partition(DETAILS)[0]}\nThe report is {Path(output_dir, 'report.html')}, "
+        f"and {TABLES} beside it has all the tables. Next, ask a question:\n  {asking}"
+    )
 
 
 @contextmanager

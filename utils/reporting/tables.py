@@ -4,7 +4,8 @@ import math
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from .intervals import POOLED, Comparison, Estimate
+from ..errors import counted, some_of
+from .intervals import FEWEST_UNITS, POOLED, Comparison, Estimate
 
 SPLIT_TITLES = {"eval": "Validation", "predict": "Test"}
 MARK = "†"
@@ -68,13 +69,18 @@ def score_tables(
     first = next(iter(results.values()))
     if not (columns := scored_groups(split, datasets, first)):
         return []
-    rows = [["model", *(f"{shown_name(name)} ({first[f'{key}_samples']:,})" for name, key in columns.items())]]
+    rows = [
+        [
+            "model",
+            *(f"{shown_name(name)}, {counted(first[f'{key}_samples'], 'questions')}" for name, key in columns.items()),
+        ]
+    ]
     for model, figures in results.items():
         cells = {
             name: f"{figures[f'{key}_f1']:.2f} / {figures[f'{key}_exact_match']:.2f}" for name, key in columns.items()
         }
-        rows.append([model, *(_marked(cell, few_shot, split, model, name) for name, cell in cells.items())])
-    table = Table(f"{SPLIT_TITLES[split]} files, F1 / EM (questions):", rows, note)
+        rows.append([model, *(marked(cell, few_shot, split, model, name) for name, cell in cells.items())])
+    table = Table(f"{SPLIT_TITLES[split]} files, F1 / EM:", rows, note)
     return [table, *_abstention_tables(split, columns, results)]
 
 
@@ -88,33 +94,44 @@ def _abstention_tables(
     keys = {key: title for key, title in keys.items() if f"{key}_f1" in first}
     if not keys:
         return []
-    rows = [["model", "threshold", *(f"{title} ({first[f'{key}_total']:,})" for key, title in keys.items())]]
+    rows = [
+        [
+            "model",
+            "threshold",
+            *(f"{title}, {counted(first[f'{key}_total'], 'questions')}" for key, title in keys.items()),
+        ]
+    ]
     for model, figures in results.items():
         shown = [f"{split}_null_score_diff_threshold", *(f"{key}_f1" for key in keys)]
         rows.append([model, *(f"{figures[key]:.2f}" for key in shown)])
     note = "Unless it was given, the threshold is tuned on these files, and scores are cross-validated by context."
-    return [Table(f"{SPLIT_TITLES[split]} files, abstaining, F1 (questions):", rows, note if split == "eval" else "")]
+    return [Table(f"{SPLIT_TITLES[split]} files, abstaining, F1:", rows, note if split == "eval" else "")]
 
 
 def interval_table(comparison: Comparison, unit: str, few_shot: FewShot, gains: bool = True) -> Table:
     """Each model's gain over the reference, or else its own score, with the interval."""
     split, columns = comparison.split, comparison.estimates
-    rows = [["model", *(f"{shown_name(name)} ({comparison.units[name]:,})" for name in columns)]]
+    rows = [["model", *(f"{shown_name(name)}, {counted(comparison.units[name], unit)}" for name in columns)]]
     for model in next(iter(columns.values())):
         if not gains or model != comparison.reference:
-            cells = {name: _interval(estimates[model], gains) for name, estimates in columns.items()}
-            rows.append([model, *(_marked(cell, few_shot, split, model, name) for name, cell in cells.items())])
+            cells = {name: interval_cell(comparison, name, model, gains) for name in columns}
+            rows.append([model, *(marked(cell, few_shot, split, model, name) for name, cell in cells.items())])
     what = f"gain in {comparison.measure} over {comparison.reference}" if gains else comparison.measure
-    return Table(f"{SPLIT_TITLES[split]} files, {what}, with 95% intervals ({unit} resampled):", rows)
+    few = [shown_name(name) for name in columns if not comparison.has_interval(name)]
+    note = f"Too few {unit} for an interval, which needs {FEWEST_UNITS}: {some_of(few)}." if few else ""
+    return Table(f"{SPLIT_TITLES[split]} files, {what}, with 95% intervals:", rows, note)
 
 
-def _interval(estimate: Estimate, gains: bool) -> str:
+def interval_cell(comparison: Comparison, dataset: str, model: str, gains: bool, decimals: int = 2) -> str:
+    """A model's gain or its score, with the interval if there is one."""
+    estimate = comparison.estimates[dataset][model]
     value, low, high = estimate[3:] if gains else estimate[:3]
-    form = "+z.2f" if gains else ".2f"
-    return f"{value:{form}}" + ("" if math.isnan(low) else f" ({low:{form}}, {high:{form}})")
+    form = f"{'+z' if gains else ''}.{decimals}f"
+    return f"{value:{form}}" + (f" ({low:{form}}, {high:{form}})" if comparison.has_interval(dataset) else "")
 
 
-def _marked(cell: str, few_shot: FewShot, split: str, model: str, dataset: str) -> str:
+def marked(cell: str, few_shot: FewShot, split: str, model: str, dataset: str) -> str:
+    """The cell, with MARK if the model is not zero-shot on the dataset."""
     return f"{cell} {MARK}" if is_few_shot(few_shot, split, model, dataset) else cell
 
 
@@ -154,8 +171,28 @@ def page_tables(split: str, datasets: Sequence[str], results: Mapping[str, Mappi
         rows = [["model", "long P", "long R", "long F1", "short P", "short R", "short F1"]]
         rows += [[model, *(f"{figures[f'{prefix}_{key}']:.1f}" for key in keys)] for model, figures in results.items()]
         title = "Validation pages, on which fitting is done" if split == "eval" else "Test pages"
-        title += f": {shown_name(name)} ({last[f'{prefix}_samples']:,})."
-        if f"{prefix}_candidate_recall" in last:
-            title += f" The candidates read hold {last[f'{prefix}_candidate_recall']:.1f}% of the gold long answers."
-        tables.append(Table(title, rows))
+        title += f": {shown_name(name)}, {counted(last[f'{prefix}_samples'], 'pages')}. {cut_note(prefix, last)}"
+        tables.append(Table(title.strip(), rows))
     return tables
+
+
+def cut_note(prefix: str, results: Mapping[str, float]) -> str:
+    """How many gold answers a cut of the candidates or of the windows has kept. Empty if there was no cut."""
+    if f"{prefix}_candidate_recall" in results:
+        return f"The candidates read hold {results[f'{prefix}_candidate_recall']:.1f}% of the gold long answers."
+    if f"{prefix}_gold_kept" in results:
+        return f"The windows read hold {results[f'{prefix}_gold_kept']:.1f}% of the gold answers."
+    return ""
+
+
+def stage_table(datasets: Mapping[str, Sequence[str]], results: Mapping[str, float], seen: Collection[str]) -> Table:
+    """One model's scores, with a row for each scored dataset of either split. It has only a header if none is."""
+    for_pages = any(f"{split}_long_f1" in results for split in SPLIT_TITLES)
+    measures = {"long_f1": "long F1", "short_f1": "short F1"} if for_pages else {"f1": "F1", "exact_match": "EM"}
+    rows, note = [["files", "pages" if for_pages else "questions", *measures.values()]], ""
+    for split, title in SPLIT_TITLES.items():
+        for name, prefix in scored_groups(split, datasets[split], results).items():
+            cells = (marked(f"{results[f'{prefix}_{key}']:.2f}", {"": seen}, split, "", name) for key in measures)
+            rows.append([f"{title.lower()}: {shown_name(name)}", f"{results[f'{prefix}_samples']:,}", *cells])
+            note = cut_note(split, results)
+    return Table("", rows, note)

@@ -108,6 +108,12 @@ class RunDirectory:
         self.record: dict[str, Any] = json.loads(json.dumps(record, default=str))
         self._lock = FileLock(path / ".lock", blocking=False)
 
+    def claim_if_free(self, name: str) -> None:
+        """Before `begin`, add a file to those that the run writes, unless a file of the user's has that name."""
+        earlier = [read_stored_json(self.path / marker) for marker in (STARTED, DONE) if (self.path / marker).exists()]
+        if not (self.path / name).exists() or any(name in recorded_files(record) for record in earlier):
+            self.record["files"].append(name)
+
     def begin(self, overwrite: bool, trains: bool = False) -> bool:
         """Take the directory. False if this very run has already finished there."""
         try:

@@ -1,13 +1,16 @@
 """The finished runs whose saved logits are combined, and `ensemble.json`, which lists them."""
 
 import itertools
+import os
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from ..data.examples import Example
+from ..command_line import next_command
+from ..data.examples import Example, digest
 from ..data.languages import warn_of_script
 from ..errors import InputError, logger
 from ..files import relative_path, write_json
@@ -46,6 +49,7 @@ class SavedRun:
     lineage: Lineage
     flags: Mapping[str, Any] = field(default_factory=dict, compare=False)
     trained_on: Sequence[str] = ()  # The datasets of the model's last training.
+    members: Sequence["SavedRun"] = ()  # If it is itself an ensemble, which has only their logits.
 
     def read(self, split: str, name: str, like: DatasetLogits | None = None) -> DatasetLogits:
         """The logits of one dataset, checked against the run's weights."""
@@ -81,7 +85,34 @@ def open_saved_runs(paths: Sequence[str], kind: str) -> list[SavedRun]:
 
 def open_compared(paths: Sequence[str], kind: str) -> list[SavedRun]:
     """Open runs that are only shown beside the members, and so need logits only for the scored datasets."""
-    return [_open_saved_run(Path(path).expanduser(), kind) for path in paths]
+    folders = [Path(path).expanduser() for path in paths]
+    return [(_open_ensemble if (path / DEFINITION).exists() else _open_saved_run)(path, kind) for path in folders]
+
+
+def _open_ensemble(path: Path, kind: str) -> SavedRun:
+    record, members = read_finished(path), []
+    for listed in read_definition(path)["members"]:
+        members.append(_open_saved_run(Path(os.path.normpath(path.resolve() / listed["path"])), kind))
+        if members[-1].weights_fingerprint != listed["weights_fingerprint"]:
+            raise InputError(f"The weights of {members[-1].path} have changed since {path} was made. Make it again.")
+    fingerprint = digest([run_fingerprint(record | {"weights_fingerprint": ""}), [run.fingerprint for run in members]])
+    return SavedRun(path, "", members[0].datasets, fingerprint, Lineage(), record["arguments"], members=members)
+
+
+def read_member_record(name: str) -> dict[str, Any]:
+    """The `run.json` of a run to combine. For a model that has no logits, the error says how to get them."""
+    path = Path(name).expanduser()
+    is_hub_id = re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", name) and not Path(path.parts[0]).exists()
+    if is_hub_id or ((path / "config.json").exists() and not any(path.glob("run*.json"))):
+        data = ("--validation_file", "FILE", "--test_file", "FILE")
+        command = next_command(
+            "expert", "--model_name_or_path", name, *data, "--output_dir", f"runs/{path.name}_logits"
+        )
+        problem = (
+            "no such directory. If it is a model on the Hub" if is_hub_id else "it has no run.json. If it is a model"
+        )
+        raise InputError(f"{name}: {problem}, first save its logits, and give that run's directory:\n  {command}")
+    return read_finished(path)
 
 
 def check_has_dataset(first: SavedRun, other: SavedRun, split: str, name: str) -> None:
@@ -91,7 +122,9 @@ def check_has_dataset(first: SavedRun, other: SavedRun, split: str, name: str) -
 
 
 def _open_saved_run(path: Path, kind: str) -> SavedRun:
-    record = read_finished(path)
+    record = read_member_record(str(path))
+    if (path / DEFINITION).exists():
+        raise InputError(f"{path} is an ensemble. Give its members here, or give it to --baseline or --compare.")
     datasets = {split: record.get("datasets", {}).get(split, []) for split in SPLITS}
     if not any(datasets.values()):
         raise InputError(
@@ -117,7 +150,7 @@ def _last_training(path: Path, record: Mapping[str, Any]) -> list[str]:
 
 def flags_of_members(paths: Sequence[str], names: Sequence[str]) -> dict[str, Any]:
     """The members' own values of these flags, which are their ensemble's defaults. Of numbers, the largest."""
-    members = [read_finished(Path(path).expanduser())["arguments"] for path in paths]
+    members = [read_member_record(path)["arguments"] for path in paths]
     flags = {}
     for name in names:
         values = {member[name] for member in members if name in member}

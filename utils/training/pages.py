@@ -184,7 +184,7 @@ def score_candidates(saved: Sequence[DatasetLogits], arguments: StageArguments) 
 
 
 def save_page_answers(run: Run, split: str, saved: Sequence[DatasetLogits]) -> None:
-    """Write a split's pages, candidate scores, answers and scores beside its logits, and print its table."""
+    """Write a split's pages, candidate scores, answers and scores beside its logits."""
     if not run.writes:
         return
     datasets = list(map(_with_pages, saved))

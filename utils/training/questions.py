@@ -88,7 +88,7 @@ def score_questions(saved: Sequence[DatasetLogits], arguments: StageArguments) -
 
 
 def save_answers(run: Run, split: str, saved: Sequence[DatasetLogits]) -> None:
-    """Decode a split's logits, write its answers and scores beside them, and print its table."""
+    """Decode a split's logits, and write its answers and scores beside them."""
     if not run.writes:
         return
     decoding = run.arguments.decoding

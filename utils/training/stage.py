@@ -12,19 +12,20 @@ from ..data.json_files import read_json
 from ..data.overlap import passages_of, sharing
 from ..data.sources import resolve_sources
 from ..errors import InputError, close_standard_output
-from ..files import relative_path
+from ..files import relative_path, write_text
 from ..models.checkpoints import Checkpoint
 from ..models.families import TOKEN_TYPES, read_as_version_0_1
 from ..models.hardware import attention_for_any_length
 from ..models.window_tables import Windows
-from ..reporting.tables import Table, markdown
+from ..reporting.tables import Table, markdown, stage_table
 from ..storage.lineage import Lineage, lineage_of
 from ..storage.logits import LOGITS_FILE, DatasetLogits, read_logits, write_logits
 from ..storage.run_directory import RunDirectory
-from ..storage.run_files import ADAPTER_FILES, checkpoints_in, files_of_stage
+from ..storage.run_files import ADAPTER_FILES, TABLES, checkpoints_in, files_of_stage
 from ..storage.seen_passages import SeenPassages, seen_by
 from ..storage.weights import weights_fingerprint
 from .arguments import StageArguments
+from .closing import last_words
 from .hub import create_repository, upload_model
 from .model_card import write_model_card
 from .preparing import describe_hardware
@@ -87,18 +88,16 @@ class Run:
         return saved
 
     def report(self, split: str, results: Mapping[str, float], tables: Sequence[Table]) -> None:
-        """Print a split's scores, and keep them for the test files' thresholds and the model card."""
+        """Keep a split's scores for the test files' thresholds, and its tables for results.md and the model card."""
         self.results |= results
         self.tables[split] = markdown(tables)
-        try:
-            print(self.tables[split], flush=True)
-        except BrokenPipeError:  # The files still matter.
-            close_standard_output()
 
     def finish(self, trainer: QuestionAnsweringTrainer) -> None:
-        """Write the model card, upload the model if that was asked, and write run.json, which marks the run as done."""
+        """Write the tables and the model card, upload if that was asked, mark the run as done, and say what it did."""
         arguments, lineage = self.arguments, asdict(self.lineage)
         if self.writes:
+            if any(self.tables.values()) and TABLES in self.directory.record["files"]:
+                write_text(self.path / TABLES, "\n".join(filter(None, self.tables.values())))
             if arguments.saves_model:
                 self.seen.write(self.path)
                 write_model_card(self.path, arguments, self.names["train"], self.lineage, self.tables)
@@ -107,7 +106,18 @@ class Run:
             facts = self.facts | {"datasets": self.names, "overlaps": lineage.pop("overlaps"), "lineage": lineage}
             facts |= {"links": self._links(), "weights_fingerprint": self.weights}
             self.directory.finish(**facts, hardware=describe_hardware(arguments))
+            self._say_what_happened()
         trainer.accelerator.wait_for_everyone()
+
+    def _say_what_happened(self) -> None:
+        table = stage_table(self.names, self.results, self.lineage.among(self.names["predict"]))
+        try:
+            print(
+                last_words(self.directory.record["stage"], self.arguments, table, self.facts["kind"] == "pages"),
+                flush=True,
+            )
+        except BrokenPipeError:  # The run has succeeded all the same.
+            close_standard_output()
 
     def _links(self) -> dict[str, str]:
         """Where `Reader` finds the model and the ranker, from the output directory."""
@@ -148,6 +158,7 @@ def open_run(
     lineage = replace(lineage_after(arguments, names, teachers), overlaps=overlaps)
     run = Run(arguments, directory, names, lineage, checkpoint.fingerprint, seen=seen)
     try:
+        directory.claim_if_free(TABLES)
         needed = run.writes and directory.begin(arguments.run.overwrite_output_dir, arguments.saves_model)
         run.is_finished = not broadcast_object_list([needed])[0]
         if needed and arguments.saves_model and training.push_to_hub:

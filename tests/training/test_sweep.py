@@ -1,0 +1,123 @@
+"""`sweep`. Most tests put a formula in the stage's place, and one runs the real stage."""
+
+import csv
+import math
+import shutil
+import sys
+
+import pytest
+import yaml
+from helpers import ROOT, SAMPLE, load, run
+
+import run_ensemble
+from utils import InputError, Reader
+from utils.files import write_json
+from utils.training import sweep
+
+FILE = {
+    "stage": "expert",
+    "flags": {"validation_file": "tune"},
+    "search": {"learning_rate": {"low": "1e-6", "high": "1e-2", "log": True}, "max_steps": [1, 2]},
+}
+
+
+@pytest.fixture
+def start(tmp_path, monkeypatch):
+    """Run a sweep whose score peaks at a rate of 1e-4. Returns its trials; `ran` lists the stages that were started."""
+    ran = []
+
+    def stage(name, flags, folder, metric):
+        ran.append(folder.name)
+        if len(ran) == go.stop_at:
+            raise KeyboardInterrupt
+        if flags["learning_rate"] > 3e-3:
+            raise sweep.RefusedTrial("The loss is nan at step 1")
+        write_json(folder / "run.json", {"format_version": 1, "inputs": {"eval/tune": go.questions}})
+        (folder / "model.safetensors").write_text("weights")
+        return 50 - abs(math.log10(flags["learning_rate"]) + 4)
+
+    def go(name="out", *words, **changes):
+        (tmp_path / "sweep.yaml").write_text(yaml.safe_dump(FILE | {"output_dir": str(tmp_path / name)} | changes))
+        run(sweep, tmp_path / "sweep.yaml", *words)
+        return load(tmp_path / name / "sweep.json")["trials"]
+
+    go.ran, go.stop_at, go.questions = ran, None, "same"
+    monkeypatch.setattr(sweep, "_run", stage)
+    return go
+
+
+def test_it_finds_the_peak_and_keeps_only_the_best_weights(start, tmp_path):
+    trials = start(trials=24, keep=2)
+    ranked = sorted((trial for trial in trials if trial["score"]), key=lambda trial: -trial["score"])
+    assert 5e-5 < ranked[0]["settings"]["learning_rate"] < 2e-4
+    assert {path.parent.name for path in tmp_path.glob("out/*/model.safetensors")} == {
+        trial["name"] for trial in ranked[:2]
+    }
+    with (tmp_path / "out/results.csv").open(encoding="utf-8-sig") as file:
+        rows = list(csv.DictReader(file))
+    assert len(rows) == 24 and rows[0]["trial"] == ranked[0]["name"]
+    assert sum(row["f1"] == "failed" for row in rows) == sum(
+        trial["settings"]["learning_rate"] > 3e-3 for trial in trials
+    )
+    assert (tmp_path / "out/sweep.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_stopped_sweep_ends_as_an_unbroken_one_does(start):
+    start.stop_at = 6
+    with pytest.raises(KeyboardInterrupt):
+        start(trials=7)
+    start(trials=7)
+    assert start.ran[5:] == ["trial_006", "trial_006", "trial_007"]
+    assert start("out", "--trials", "9", trials=7) == start("unbroken", trials=9)
+    with pytest.raises(InputError, match="another `search`"):
+        start(search={"learning_rate": [1e-4]})
+    start.questions = "others"
+    with pytest.raises(InputError, match="validation files have changed"):
+        start(trials=20)
+
+
+def test_no_setting_is_tried_twice(start):
+    trials = start(search={"learning_rate": [1e-5, 1e-4, 1e-3]}, trials=9)
+    assert sorted(trial["settings"]["learning_rate"] for trial in trials) == [1e-5, 1e-4, 1e-3]
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"stage": "answer"}, "invalid choice"),
+        ({"flags": {}}, "chooses on validation"),
+        ({"metric": "predict_f1"}, "validation only"),
+        ({"search": {"validation_file": ["a", "b"]}}, "cannot be searched"),
+        ({"search": {"learning_rate": 3}}, "a list of values"),
+        ({"search": {"learning_rate": {"low": 2.0, "high": 1.0}}}, "search, learning_rate"),
+        ({"trails": 3}, "Did you mean --trials"),
+    ],
+)
+def test_mistakes_show_before_any_trial(start, changes, message):
+    with pytest.raises(InputError, match=message):
+        start(**changes)
+    assert not start.ran
+
+
+def test_the_missing_extra_is_named(start, monkeypatch):
+    monkeypatch.setitem(sys.modules, "optuna", None)
+    with pytest.raises(InputError, match=r'pip install ".\[sweep\]"'):
+        start()
+
+
+def test_the_shipped_example_makes_ordinary_runs(tiny_model, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(SAMPLE, "recipes/sample")
+    shutil.copytree(tiny_model(), "runs/quickstart/multi")
+    run(sweep, ROOT / "recipes/sweep_expert.yaml", trials=2)
+    assert "| untouched" in capsys.readouterr().out
+    out = tmp_path / "runs/sweep"
+    trials = load(out / "sweep.json")["trials"]
+    for trial in trials:
+        assert trial["score"] == load(out / trial["name"] / "eval_results.json")["eval_f1"]
+        assert trial["settings"].items() <= load(out / trial["name"] / "run.json")["arguments"].items()
+    (kept,) = out.glob("**/model.safetensors")
+    assert kept.parent.name == max(trials, key=lambda trial: trial["score"])["name"] and Reader(kept.parent)(
+        "Who?", "Mira."
+    )
+    run(run_ensemble, experts=[out / trial["name"] for trial in trials], output_dir=tmp_path / "ensemble")

@@ -1,0 +1,91 @@
+"""What the report says of its runs: where each model came from, what it cost, and how its training went."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ..data.json_files import read_json
+from ..errors import counted, some_of
+from ..storage.run_directory import read_finished
+from ..storage.saved_runs import SavedRun
+from .findings import Findings
+from .tables import SPLIT_TITLES
+
+Series = list[tuple[float, float]]
+"""(step, value) pairs."""
+
+
+class History(NamedTuple):
+    """What a run logged while it trained."""
+
+    loss: Series
+    validation_loss: Series
+    validation_f1: Series
+
+
+def _stored(run: SavedRun, name: str) -> dict[str, Any]:
+    return read_json(run.path / name) if (run.path / name).exists() else {}
+
+
+def history_of(run: SavedRun) -> History:
+    """The curves in the run's trainer_state.json. They are empty if it did not train."""
+    log = _stored(run, "trainer_state.json").get("log_history", [])
+    return History(
+        *([(row["step"], row[key]) for row in log if key in row] for key in ("loss", "eval_loss", "eval_f1"))
+    )
+
+
+def describe_run(run: SavedRun) -> str:
+    """A model's origin, training and cost, in a sentence or two."""
+    flags = run.flags
+    if run.members:
+        return f"An ensemble of {counted(len(run.members), 'models')}, by {flags.get('method', 'average')}."
+    start = _model_name(flags.get("model_name_or_path", "a checkpoint"))
+    windows = f"Windows of {flags.get('max_seq_length')} tokens" + (
+        f", at most {flags['max_windows']} a question." if flags.get("max_windows") else "."
+    )
+    if not flags.get("do_train"):
+        others = [_model_name(name) for name in flags.get("average_with", ())]
+        return f"The mean of {some_of([start, *others])}. {windows}" if others else f"{start}, as it is. {windows}"
+    hardware, state = read_finished(run.path).get("hardware", {}), _stored(run, "trainer_state.json")
+    batch = flags["per_device_train_batch_size"] * flags["gradient_accumulation_steps"] * hardware.get("processes", 1)
+    text = f"{start}, trained on {some_of(run.trained_on)}"
+    text += f" with {_model_name(flags['teacher'])} as its teacher" if flags.get("teacher") else ""
+    text += f" as an adapter of rank {flags['lora_rank']}" if flags.get("lora_rank") else ""
+    text += f": {counted(state['global_step'], 'steps')} of {batch} windows" if state else ""
+    text += f" at a rate of {flags['learning_rate']:g}, seed {flags['seed']}. {windows}"
+    if seconds := _stored(run, "train_results.json").get("train_runtime"):
+        took = f"{seconds:.0f} s" if seconds < 120 else f"{seconds / 60:.0f} min"
+        text += f" Training took {took} ({hardware.get('device')}, {hardware.get('precision')})."
+    return text
+
+
+def _model_name(name: str) -> str:
+    """A Hub id, or a directory without the machine's path to it."""
+    return Path(name).name if name.startswith((".", "/", "~")) else name
+
+
+def describe_setting(findings: Findings) -> Mapping[str, str]:
+    """The report's lines on the data, the combination's settings and the cost of answering, by their titles."""
+    lines, own = {}, findings.results.get(findings.combined, {})
+    for comparison in findings.comparisons:
+        parts = []
+        for name, units in comparison.units.items():
+            if (count := own.get(f"{comparison.split}_{name}_samples")) is not None:
+                questions = "" if findings.unit == "pages" else f"{counted(count, 'questions')} on "
+                parts.append(f"{name}, {questions}{counted(units, findings.unit)}")
+        lines[f"{SPLIT_TITLES[comparison.split]} data"] = "; ".join(parts) + "."
+    definition = findings.definition
+    if "max_answer_length" in definition:
+        length = counted(definition["max_answer_length"], "words" if findings.unit == "pages" else "tokens")
+        method, weights = definition["method"].replace("stack", "average"), definition["weights"]
+        runs = {
+            "route": "1 model, or all where the router is unsure",
+            "best": counted(sum(map(bool, weights)), "models"),
+        }
+        rankers = ", after any rankers" if findings.unit == "pages" else ""
+        lines[findings.combined] = (
+            f"The method is {method}, and an answer has at most {length}. "
+            f"Each question is read by {runs.get(method, counted(len(weights), 'models'))}{rankers}."
+        )
+    return lines

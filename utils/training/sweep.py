@@ -1,0 +1,205 @@
+"""Search a stage's settings with Optuna. Each trial is an ordinary run, and is judged on the validation files alone.
+
+    qa-experts sweep recipes/sweep_expert.yaml [--trials 20]
+
+A stopped sweep goes on when it is started again. The keys of the file are the flags below.
+"""
+
+import json
+import signal
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from ..command_line import EXAMPLE_QUESTION, Parser, build, next_command
+from ..data.json_files import read_json
+from ..data.splits import DataArguments
+from ..errors import InputError, import_extra, logger
+from ..files import write_json
+from ..models.windows import WindowArguments
+from ..pages.scoring import AnswerArguments
+from ..pages.splits import PageArguments
+from ..postprocess.decoding import DecodingArguments
+from ..reporting.trials import SWEEP_FILES, Trial, best_first, write_trials
+from ..storage.run_directory import read_finished, read_stored_json
+from ..storage.run_files import ADAPTER_WEIGHTS, WEIGHT_FILES, checkpoints_in, matching, remove, remove_checkpoint
+from .sweep_file import SweepArguments
+
+STATE, FORMAT_VERSION = "sweep.json", 1
+RANDOM_TRIALS = 4  # Before the search begins to learn from the scores.
+MOST_REPEATS = 100  # After drawing this many settings that were all tried, the space counts as used up.
+DIVERGED = ("The loss is", "not finite")
+# What the untouched checkpoint needs of the flags, to be scored as the trials are.
+SCORING_FLAGS = {
+    *(
+        flag.name
+        for group in (DataArguments, WindowArguments, DecodingArguments, PageArguments, AnswerArguments)
+        for flag in fields(group)
+    ),
+    *("model_name_or_path", "model_revision", "trust_remote_code", "cache_dir", "precision", "use_cpu", "max_windows"),
+} - {"test_file", "score_file", "hard_negatives_from", "bootstrap"}
+
+
+class RefusedTrial(InputError):
+    """A stage has ended with a message: for its flags, or because its training diverged."""
+
+
+def run_sweep(arguments: SweepArguments) -> str:
+    """Run the trials that are still to do, and return the table."""
+    output = Path(arguments.output_dir).expanduser()
+    state = _open_state(arguments, output)
+    trials = [Trial(**trial) for trial in state["trials"]]
+    write_json(output / STATE, state)
+    start = _untouched_score(arguments, output)
+    while len(trials) < arguments.trials and (settings := suggest(arguments, trials)):
+        trial = Trial(f"trial_{len(trials) + 1:03d}", settings)
+        logger.info(
+            f"{trial.name} of {arguments.trials}: {', '.join(f'{name} {value}' for name, value in settings.items())}"
+        )
+        flags = ({"do_train": True, "do_eval": True} if arguments.trains else {}) | arguments.flags | settings
+        try:
+            trial.score = _run(arguments.stage, flags, output / trial.name, arguments.metric)
+        except RefusedTrial as error:
+            if not (best_first(trials) or any(words in str(error) for words in DIVERGED)):
+                raise  # Nothing has worked yet, so the fault is probably in the file.
+            logger.warning(f"{trial.name} has failed: {error}")
+        _check_same_questions(output, [*trials, trial])
+        trials.append(trial)
+        write_json(output / STATE, state | {"trials": list(map(vars, trials))})
+        _remove_weights(output, trials, arguments.keep)
+    _remove_weights(output, trials, arguments.keep)  # A sweep may have been stopped just before it did so.
+    if not (ranked := best_first(trials)):
+        raise InputError("Every trial has diverged. Lower the range of learning_rate, and give a new output_dir.")
+    table = write_trials(output, trials, arguments.metric, start, arguments.distributions())
+    command = next_command("answer", "--model", output / ranked[0].name, *EXAMPLE_QUESTION)
+    return f"{table}\n{output} has the trials, {', '.join(SWEEP_FILES)}. Next, ask the best one:\n  {command}"
+
+
+def suggest(arguments: SweepArguments, trials: Sequence[Trial]) -> dict[str, Any] | None:
+    """The next settings, or None if all have been tried. They depend only on the seed and the trials so far."""
+    optuna, distributions = import_extra("optuna", "sweep"), arguments.distributions()
+    sampler = optuna.samplers.TPESampler(
+        n_startup_trials=RANDOM_TRIALS, seed=(1000 * arguments.seed + len(trials)) % 2**32
+    )
+    study = optuna.create_study(direction="maximize", sampler=sampler)
+    worst = min((trial.score for trial in trials if trial.score is not None), default=0.0) - 1
+    for trial in trials:
+        score = worst if trial.score is None else trial.score
+        study.add_trial(optuna.trial.create_trial(params=trial.settings, distributions=distributions, value=score))
+    for _ in range(MOST_REPEATS):
+        drawn = study.ask(distributions).params
+        settings = {name: _rounded(drawn[name], distributions[name]) for name in distributions}
+        if all(settings != trial.settings for trial in trials):
+            return settings
+        study.sampler = optuna.samplers.RandomSampler(seed=len(study.trials) + MOST_REPEATS * len(trials))
+    logger.info("Every setting has been tried.")
+    return None
+
+
+def _rounded(value: Any, distribution: Any) -> Any:
+    """A number from a continuous range, to three digits, so that the table shows what was run."""
+    if getattr(distribution, "step", 1) is not None:
+        return value
+    return min(max(float(f"{value:.3g}"), distribution.low), distribution.high)
+
+
+def _open_state(arguments: SweepArguments, output: Path) -> dict[str, Any]:
+    asked = {name: getattr(arguments, name) for name in ("stage", "flags", "search", "metric", "seed")}
+    if not (output / STATE).exists():
+        if foreign := matching(output, [*SWEEP_FILES, "trial_[0-9]*", "untouched*", "run.json"]):
+            raise InputError(f"{foreign[0]} is in the way, and is not from a sweep. Choose another output_dir.")
+        return {"format_version": FORMAT_VERSION, **asked, "trials": []}
+    state = read_stored_json(output / STATE, FORMAT_VERSION)
+    for name, value in asked.items():
+        if state["trials"] and state[name] != value:
+            raise InputError(f"{output} holds a sweep with another `{name}`. Choose another output_dir.")
+    return state | asked
+
+
+def _untouched_score(arguments: SweepArguments, output: Path) -> float | None:
+    """The score of the checkpoint that the trials start from, if they share one and it can answer as it is."""
+    if not arguments.trains or "model_name_or_path" not in arguments.flags:
+        return None
+    flags = {name: value for name, value in arguments.flags.items() if name in SCORING_FLAGS} | {"do_eval": True}
+    try:
+        return _run("expert", flags, output / "untouched", arguments.metric)
+    except RefusedTrial as error:
+        logger.warning(f"The starting checkpoint has no score: {error}")
+        return None
+
+
+def _run(stage: str, flags: Mapping[str, Any], folder: Path, metric: str) -> float:
+    """Run a stage as a process of its own, which goes on if it was stopped, and return its validation score."""
+    file, log = folder.with_suffix(".json"), folder.with_suffix(".log")
+    flags = {**flags, "output_dir": str(folder)}
+    is_same = file.exists() and read_json(file) == flags
+    if not (is_same and (folder / "run.json").exists()):
+        changed = ["--overwrite_output_dir"] if file.exists() and not is_same else []  # The file was mended since.
+        write_json(file, flags)
+        script = [str(Path(__file__).parents[2] / f"run_{stage}.py")]
+        command = [sys.executable, *(script if __package__ == "utils.training" else ["-m", "qa_experts", stage])]
+        with (
+            log.open("wb") as stream,
+            subprocess.Popen([*command, file, *changed], stdout=stream, stderr=stream) as process,
+        ):
+            try:
+                process.wait()
+            finally:
+                process.terminate()  # If the sweep is stopped, the trial saves a checkpoint and stops too.
+        if process.returncode == 2:
+            raise RefusedTrial(log.read_text("utf-8", "replace").rpartition("error: ")[2].strip())
+        if process.returncode:
+            raise InputError(
+                f"{folder.name} has stopped with the status {process.returncode}. See {log}, and start the sweep again."
+            )
+    results = read_json(folder / "eval_results.json") if (folder / "eval_results.json").exists() else {}
+    if (key := f"eval_{metric.removeprefix('eval_')}") not in results:
+        names = [name.removeprefix("eval_") for name in results if name.endswith(("f1", "exact_match"))]
+        raise InputError(
+            f"The metric {metric} is not among the validation scores: {', '.join(names) or 'there are none'}."
+        )
+    return float(results[key])
+
+
+def _check_same_questions(output: Path, trials: Sequence[Trial]) -> None:
+    scored = [trial for trial in trials if trial.score is not None and (output / trial.name).is_dir()]
+    inputs = [read_finished(output / trial.name)["inputs"] for trial in scored[:1] + scored[-1:]]
+    if len({json.dumps({key: each[key] for key in each if key.startswith("eval/")}) for each in inputs}) > 1:
+        raise InputError(f"The validation files have changed since {scored[0].name}. Choose another output_dir.")
+
+
+def _remove_weights(output: Path, trials: Sequence[Trial], keep: int) -> None:
+    """Remove every trial's checkpoints, and the weights of all but the best. Their logits and scores stay."""
+    kept = best_first(trials)[:keep]
+    for trial in trials:
+        folder = output / trial.name
+        for checkpoint in checkpoints_in(folder):
+            remove_checkpoint(checkpoint)
+        if trial not in kept:
+            remove(folder, matching(folder, [*WEIGHT_FILES, ADAPTER_WEIGHTS]))
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    """Run a sweep, or go on with it."""
+    arguments = build(SweepArguments, Parser(__doc__, [SweepArguments]).given_flags(argv))
+    optuna = import_extra("optuna", "sweep")
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    arguments.distributions()
+    output = Path(arguments.output_dir).expanduser()
+    try:
+        output.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"The output_dir {output} cannot be written: {error.strerror}.") from None
+    earlier = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        with FileLock(output / ".lock", blocking=False):
+            print(run_sweep(arguments))
+    except Timeout:
+        raise InputError(f"Another sweep is writing to {output}. Wait, or choose another output_dir.") from None
+    finally:
+        signal.signal(signal.SIGTERM, earlier)
