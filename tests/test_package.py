@@ -11,8 +11,11 @@ import venv
 
 import pytest
 from helpers import ROOT, SAMPLE, command, load
+from huggingface_hub import InferenceClient
 
-README_MODEL = "distilbert/distilbert-base-cased-distilled-squad"
+from utils.__main__ import TOOLS
+
+README_MODELS = "distilbert/distilbert-base-cased-distilled-squad|deepset/tinyroberta-squad2"
 
 
 @pytest.fixture(scope="module")
@@ -40,14 +43,10 @@ def install(folder, requirement):
     return call
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_the_installed_command_runs_every_stage(clone, tiny_model, tmp_path, source):
-    requirement, launch = f"git+{clone.as_uri()}", ["qa-experts"]
-    if source == "wheel":
-        subprocess.run([sys.executable, "-m", "pip", "wheel", "-q", "--no-deps", "-w", tmp_path, clone], check=True)
-        (requirement,) = tmp_path.glob("*.whl")
-        launch = ["python", "-m", "accelerate.commands.launch", "--no_python", "qa-experts"]
-    call = install(tmp_path, requirement)
+def test_every_command_works_from_a_wheel(clone, tiny_model, trained, tmp_path):
+    subprocess.run([sys.executable, "-m", "pip", "wheel", "-q", "--no-deps", "-w", tmp_path, clone], check=True)
+    launch = ["python", "-m", "accelerate.commands.launch", "--no_python", "qa-experts"]
+    call = install(tmp_path, *tmp_path.glob("*.whl"))
     installed = {path.name.split("-")[0] for path in tmp_path.glob("env/lib/*/site-packages/*")}
     assert installed == {"qa_experts", "libraries.pth"}
 
@@ -70,7 +69,23 @@ def test_the_installed_command_runs_every_stage(clone, tiny_model, tmp_path, sou
     assert answers == load(tmp_path / "ensemble/predict/stories/predictions.json")
     call("qa-experts", "distill", **flags, teacher="ensemble", output_dir="student")
     assert load(tmp_path / "student/predict_results.json")["predict_samples"] == 16
-    assert call("qa-experts", "quesbelm", "--help").startswith("usage: qa-experts quesbelm")
+    assert call("qa-experts", "expert", "--help").startswith("usage: qa-experts expert")
+    assert "\n  qa-experts answer --model stack" in call(
+        "qa-experts", "quesbelm", readers=trained / "bert", output_dir="stack"
+    )
+
+    searched = {"flags": {"readers": [str(trained / "bert")]}, "search": {"short_score": ["sum"]}}
+    (tmp_path / "sweep.yaml").write_text(json.dumps({"stage": "quesbelm", "output_dir": "sweep", **searched}))
+    assert "| trial_001" in call("qa-experts", "sweep", "sweep.yaml")
+
+    call("qa-experts", "export", model="student", output_dir="bundle")
+    serve = command(tmp_path / "env/bin/qa-experts", "serve", model="bundle", port=0)
+    with subprocess.Popen(serve, cwd=tmp_path, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            client = InferenceClient(server.stdout.readline().split()[-1], token="unused")
+            assert client.question_answering("Who won?", "Mira").answer in "Mira"
+        finally:
+            server.terminate()
     old_paths = """import sys, qa_experts.decoding
 from qa_experts.ensemble import EnsembleArguments, run_ensemble
 print(run_ensemble(EnsembleArguments(["expert"], output_dir="one"), qa_experts.decoding.DecodingArguments()))
@@ -80,23 +95,30 @@ assert "utils" not in sys.modules"""
 
 def test_the_readmes_commands_and_example(clone, tiny_model, tmp_path):
     """As written, but for a tiny model. Other tests, and CI itself, run what the two make commands run."""
-    readme = (ROOT / "README.md").read_text(encoding="utf-8").replace(README_MODEL, str(tiny_model()))
+    readme = (ROOT / "README.md").read_text(encoding="utf-8")
+    readme = re.sub(README_MODELS, str(tiny_model()), readme)
     blocks = re.findall(r"```(bash|python)\n(.*?)```", readme, re.DOTALL)
     assert [kind for kind, _ in blocks] == ["bash", "bash", "bash", "python"]
     for line in blocks[0][1].splitlines():
         subprocess.run(["make", "--dry-run", line.split()[1]], cwd=clone, check=True, capture_output=True)
-    call = install(tmp_path, clone)
+    call = install(tmp_path, f"git+{clone.as_uri()}")
     environment = f'PATH="$PATH:{os.path.dirname(sys.executable)}"'  # noqa: PTH120
     printed = call("bash", "-euc", f"cd '{clone}'; {environment}\n{blocks[1][1]}{blocks[2][1]}")
-    assert "| ensemble" in printed and "[[" in printed and printed.count("usage: qa-experts") == 1
+    assert "| ensemble" in printed and printed.count("usage: qa-experts") == 1
+    assert "\nin docs/" in printed or printed.startswith("No answer.")
     shutil.move(clone / "runs", tmp_path)
-    assert "'answer':" in call("python", "-c", blocks[3][1])
+    assert call("python", "-c", blocks[3][1]).count("'answer':") == 2
 
 
-@pytest.mark.parametrize("script", ["run_ensemble.py", "run_quesbelm.py", "run_answer.py"])
-def test_help_imports_nothing_slow(script):
+@pytest.mark.parametrize(
+    "words",
+    [[path.name] for path in sorted(ROOT.glob("run_*.py"))] + [["-m", "utils", name] for name in ("expert", *TOOLS)],
+    ids=" ".join,
+)
+def test_help_is_short_and_imports_nothing_slow(words):
     ended = subprocess.run(
-        [sys.executable, "-X", "importtime", ROOT / script, "--help"], capture_output=True, text=True
+        [sys.executable, "-X", "importtime", *words, "--help"], cwd=ROOT, capture_output=True, text=True, check=True
     )
     imported = {line.split("|")[-1].strip() for line in ended.stderr.splitlines()}
-    assert "numpy" in imported and not imported & {"torch", "transformers", "datasets", "matplotlib", "scipy", "pandas"}
+    assert "utils" in imported and not imported & {"torch", "transformers", "datasets", "matplotlib", "scipy", "pandas"}
+    assert ended.stdout.startswith("usage: ") and len(ended.stdout.splitlines()) < 80

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -18,6 +19,7 @@ import run_expert
 import run_multidataset
 import run_quesbelm
 from utils.serving.reader import Reader
+from utils.training import sweep
 
 SCRIPTS = {
     Path(script.__file__).name: script
@@ -49,7 +51,10 @@ def replay(tmp_path, tiny_model):
         log.unlink()
         for line in commands:
             script, *argv = line.rstrip("\t").split("\t")
-            SCRIPTS[Path(script).name].main(argv)
+            if [script, *argv[:2]] == ["-m", "utils", "sweep"]:
+                sweep.main(argv[2:])
+            else:
+                SCRIPTS[Path(script).name].main(argv)
 
     return play
 
@@ -72,6 +77,30 @@ def test_quickstart(replay, tmp_path):
     assert list(load(tmp_path / "ensemble/run.json")["scores"])[:2] == ["untouched (baseline)", "multi"]
     assert len(load(tmp_path / "ensemble/ensemble.json")["members"]) == 3
     assert load(tmp_path / "stack/predict_results.json")["predict_test_samples"] == 4
+
+
+def test_the_students_page(replay, tiny_model, tmp_path, monkeypatch):
+    """As written, but for a tiny model, one step a run and one trial. The quickstart's model stands ready."""
+    page = (ROOT / "docs/coursework.md").read_text(encoding="utf-8")
+    commands = "".join(re.findall(r"```bash\n(.*?)```", page, re.DOTALL))
+    commands = commands.replace("distilbert/distilbert-base-cased-distilled-squad", str(tiny_model()))
+    commands = commands.replace("--do_train", "--do_train --max_steps 1").replace(".yaml", ".yaml --trials 1")
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(ROOT / "recipes", "recipes")
+    shutil.copytree(tiny_model(), "runs/quickstart/multi")
+    (tmp_path / "page.sh").write_text(f"#!/usr/bin/env bash\nset -eu\n{commands}")
+    (tmp_path / "page.sh").chmod(0o755)
+    replay(tmp_path / "page.sh")
+    out = tmp_path / "runs/course"
+    assert "gain in F1 over control (baseline), mean ± standard deviation over 3 runs" in (
+        out / "summary/results.md"
+    ).read_text("utf-8")
+    assert load(out / "seed_3/control/trainer_state.json")["global_step"] == 8
+    (trial,) = load(out / "sweep/sweep.json")["trials"]
+    assert trial["score"] == load(out / "sweep/trial_001/eval_results.json")["eval_f1"]
+    assert trial["settings"].items() <= load(out / "sweep/trial_001/run.json")["arguments"].items()
+    assert "| untouched" in (out / "sweep/results.md").read_text() and not list(out.glob("sweep/*/checkpoint-*"))
+    assert Reader(out / "sweep/trial_001")("Who?", "Mira.")["answer"]
 
 
 def test_step_one_without_flags_reads_the_course_folder(course, tiny_model, monkeypatch):

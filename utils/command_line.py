@@ -55,7 +55,6 @@ class Parser(argparse.ArgumentParser):
             **kwargs,
         )
         self.formatter_class = HelpFormatter
-        self.add_argument("--help_all", "--help-all", action="help", help="show every flag and exit")
         for group in groups:
             self._add_fields(group)
 
@@ -89,6 +88,8 @@ class Parser(argparse.ArgumentParser):
     def given_flags(self, argv: Sequence[str] | None = None) -> Flags:
         """Only the flags that the user gave, so that defaults may depend on them. Flags override the file's."""
         argv = list(sys.argv[1:] if argv is None else argv)
+        if {"--help_all", "--help-all"} & set(argv):  # The training scripts answer --help with fewer flags.
+            argv = ["--help"]
         has_file = argv and argv[0].endswith((".json", ".yaml", ".yml")) and not argv[0].startswith("-")
         from_file = self._flags_in(Path(argv.pop(0))) if has_file else []
         # This pass also serves --help, while the defaults are still there.

@@ -113,7 +113,8 @@ def test_overlap_is_told_by_content_along_the_lineage(tiny_model, tmp_path, capl
     )
     assert "the data that the starting checkpoint was trained on" in caplog.text
     assert load(tmp_path / "out/run.json")["overlaps"] == ["copy", "eval/other"]
-    validation, tested = XXX
+    validation, tested = (tmp_path / "out/results.md").read_text(encoding="utf-8").split("Test files")
+    assert "†" in capsys.readouterr().out
     assert "†" in validation and "†" in tested
 
 

@@ -76,7 +76,14 @@ run_answer.main(sys.argv[1:])"""
 
 
 def test_a_stack_takes_its_ranker_and_thresholds_along(trained, tmp_path):
-    run(run_quesbelm, readers=trained / "roberta", method="learned", output_dir=tmp_path / "stack")
+    run(
+        run_quesbelm,
+        readers=trained / "roberta",
+        method="learned",
+        long_threshold=0.4,
+        short_threshold=0.4,
+        output_dir=tmp_path / "stack",
+    )
     run(export, model=tmp_path / "stack", output_dir=tmp_path / "bundle", validation_file=trained / "pages.jsonl")
     assert [model["ranker"] for model in load(tmp_path / "bundle/bundle.json")["models"]] == [1, None]
     found, expected = (Reader(tmp_path / name, precision="fp32")(PAGES) for name in ("bundle", "stack"))
@@ -114,6 +121,13 @@ def test_int8_is_kept_only_within_one_f1(tiny_model, tmp_path, monkeypatch):
     assert alone == beside and 0 < load(tmp_path / "run.json")["logit_differences"][0] < 0.01
     with pytest.raises(InputError, match="--precision was int8 and is now fp32"):
         run(export, model=tiny_model(), output_dir=tmp_path)
+
+
+def test_a_bundle_stored_in_format_1_still_answers():
+    stored = ROOT / "tests/stored/bundle_1"
+    kept = load(ROOT / "tests/stored/format_2/one/eval/one/nbest_predictions.json")["q0"][0]
+    found = Reader(stored)("Who won?", "Mira won in Oslo")
+    assert (found["answer"], found["score"]) == (kept["text"], pytest.approx(kept["probability"], abs=1e-4))
 
 
 def test_mistakes(exported, tiny_model, tmp_path, monkeypatch):

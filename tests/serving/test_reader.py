@@ -233,3 +233,14 @@ def test_lines_in_give_lines_out_up_to_a_bad_one(stack, tmp_path, monkeypatch, c
     with pytest.raises(InputError, match="standard input, line 4"):
         run(run_answer, model=stack)
     assert capsys.readouterr().out == printed
+
+
+def test_revision_and_token_reach_the_hub(tiny_model, monkeypatch):
+    from transformers import AutoConfig
+
+    asked, original = [], AutoConfig.from_pretrained
+    monkeypatch.setattr(
+        AutoConfig, "from_pretrained", lambda name, **options: asked.append(options) or original(name, **options)
+    )
+    Reader(tiny_model(), revision="v2", token="secret")
+    assert (asked[0]["revision"], asked[0]["token"]) == ("v2", "secret")

@@ -1,4 +1,4 @@
-"""`sweep`. Most tests put a formula in the stage's place, and one runs the real stage."""
+"""`sweep`. A formula takes the stage's place here; test_recipes.py and test_package.py run real ones."""
 
 import csv
 import math
@@ -7,10 +7,9 @@ import sys
 
 import pytest
 import yaml
-from helpers import ROOT, SAMPLE, load, run
+from helpers import ROOT, load, run
 
-import run_ensemble
-from utils import InputError, Reader
+from utils import InputError
 from utils.files import write_json
 from utils.training import sweep
 
@@ -76,6 +75,12 @@ def test_a_stopped_sweep_ends_as_an_unbroken_one_does(start):
         start(trials=20)
 
 
+def test_a_sweep_stored_in_format_1_goes_on(start, tmp_path):
+    shutil.copytree(ROOT / "tests/stored/sweep_1", tmp_path / "out")
+    stored = load(tmp_path / "out/sweep.json")["trials"]
+    assert start(trials=3)[:2] == stored and start.ran == ["trial_003"]
+
+
 def test_no_setting_is_tried_twice(start):
     trials = start(search={"learning_rate": [1e-5, 1e-4, 1e-3]}, trials=9)
     assert sorted(trial["settings"]["learning_rate"] for trial in trials) == [1e-5, 1e-4, 1e-3]
@@ -103,21 +108,3 @@ def test_the_missing_extra_is_named(start, monkeypatch):
     monkeypatch.setitem(sys.modules, "optuna", None)
     with pytest.raises(InputError, match=r'pip install ".\[sweep\]"'):
         start()
-
-
-def test_the_shipped_example_makes_ordinary_runs(tiny_model, tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    shutil.copytree(SAMPLE, "recipes/sample")
-    shutil.copytree(tiny_model(), "runs/quickstart/multi")
-    run(sweep, ROOT / "recipes/sweep_expert.yaml", trials=2)
-    assert "| untouched" in capsys.readouterr().out
-    out = tmp_path / "runs/sweep"
-    trials = load(out / "sweep.json")["trials"]
-    for trial in trials:
-        assert trial["score"] == load(out / trial["name"] / "eval_results.json")["eval_f1"]
-        assert trial["settings"].items() <= load(out / trial["name"] / "run.json")["arguments"].items()
-    (kept,) = out.glob("**/model.safetensors")
-    assert kept.parent.name == max(trials, key=lambda trial: trial["score"])["name"] and Reader(kept.parent)(
-        "Who?", "Mira."
-    )
-    run(run_ensemble, experts=[out / trial["name"] for trial in trials], output_dir=tmp_path / "ensemble")

@@ -23,11 +23,13 @@ def finding(findings: Findings) -> str:
         return UNSCORED
     comparison = leading(findings)[0]
     scores = {model: estimate.score for model, estimate in comparison.estimates[comparison.overall].items()}
+    if findings.unit != "pages" and len(findings.definition.get("weights", ())) == 1:
+        del scores[findings.combined]  # An ensemble of one is its member.
     top = max(scores.values())
     best = [model for model in scores if top - scores[model] < 1e-9]
     others = sorted((model for model in scores if model not in best), key=lambda model: -scores[model])
     where, score = f"On {_data(findings, comparison)}", f"{top:.1f} {comparison.measure}"
-    if not others and len(best) == 1:
+    if len(scores) == 1:
         return f"{where}, {best[0]} scores {score}."
     if not others:
         return f"{where}, every model scores {score}, so these data show no difference."

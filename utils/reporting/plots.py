@@ -62,9 +62,14 @@ def score_plot(comparisons: Sequence[Comparison]) -> Plot:
 @matplotlib.rc_context(STYLE)  # type: ignore[arg-type]
 def learning_plots(histories: Mapping[str, History]) -> list[Plot]:
     """The loss, and the validation F1, by step. A plot for which nothing was logged is left out."""
-    plots = []
+    plots, validated = [], any(history.validation_loss for history in histories.values())
+    losses = (
+        "Training loss (solid) and validation loss (dashed)."
+        if validated
+        else "Training loss. No model was validated while it trained."
+    )
     for title, label, styles in (
-        ("Training loss (solid) and validation loss (dashed).", "loss", {"loss": "-", "validation_loss": "--"}),
+        (losses, "loss", {"loss": "-", "validation_loss": "--"}),
         ("Validation F1 during training.", "F1", {"validation_f1": "-"}),
     ):
         figure = Figure(figsize=(PHONE_WIDTH, 3), layout="constrained")
@@ -91,7 +96,7 @@ def reliability_plot(title: str, answers: Mapping[str, tuple[Floats, np.ndarray]
     for label, (probabilities, right) in answers.items():
         means, shares, counts = reliability_bins(probabilities, right)
         (line,) = axes.plot(means, shares, linewidth=1, label=label)
-        axes.scatter(means, shares, 8 + 250 * counts / max(counts.sum(), 1), line.get_color())
+        axes.scatter(means, shares, 8 + 250 * counts / max(counts.sum(), 1), color=line.get_color())
     axes.set(xlabel="probability of the answer", ylabel="share exactly right", xlim=(-0.04, 1.04), ylim=(-0.04, 1.04))
     figure.legend(loc="outside lower center", ncols=2, frameon=False)
     return Plot(

@@ -88,4 +88,4 @@ def describe_setting(findings: Findings) -> Mapping[str, str]:
             f"The method is {method}, and an answer has at most {length}. "
             f"Each question is read by {runs.get(method, counted(len(weights), 'models'))}{rankers}."
         )
-    return lines
+    return dict(sorted(lines.items(), key=lambda line: line[0] != findings.combined))  # It follows its members.
