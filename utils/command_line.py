@@ -90,7 +90,7 @@ class Parser(argparse.ArgumentParser):
         argv = list(sys.argv[1:] if argv is None else argv)
         if {"--help_all", "--help-all"} & set(argv):  # The training scripts answer --help with fewer flags.
             argv = ["--help"]
-        has_file = argv and argv[0].endswith((".json", ".yaml", ".yml")) and not argv[0].startswith("-")
+        has_file = argv and argv[0].lower().endswith((".json", ".yaml", ".yml")) and not argv[0].startswith("-")
         from_file = self._flags_in(Path(argv.pop(0))) if has_file else []
         # This pass also serves --help, while the defaults are still there.
         unknown = self.parse_known_args(from_file)[1] + self.parse_known_args(argv)[1]
@@ -113,7 +113,12 @@ class Parser(argparse.ArgumentParser):
 
     def _flags_in(self, path: Path) -> list[str]:
         try:
-            values = json.loads(path.read_bytes()) if path.suffix == ".json" else yaml.safe_load(path.read_bytes())
+            values = (
+                json.loads(path.read_bytes()) if path.suffix.lower() == ".json" else yaml.safe_load(path.read_bytes())
+            )
+        except yaml.MarkedYAMLError as error:
+            line = f", line {error.problem_mark.line + 1}," if error.problem_mark else ""
+            raise InputError(f"{path}{line} cannot be read as a file of flags: {error.problem}") from None
         except (OSError, ValueError, yaml.YAMLError) as error:
             raise InputError(f"{path} cannot be read as a file of flags: {first_line(error)}") from None
         if not isinstance(values, dict):

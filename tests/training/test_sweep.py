@@ -104,6 +104,15 @@ def test_mistakes_show_before_any_trial(start, changes, message):
     assert not start.ran
 
 
+def test_a_file_as_people_save_it(start, tmp_path):
+    (trial,) = start(trials=1, search={"learning_rate": [1e-4], "max_steps": {"low": "1", "high": "9", "log": "false"}})
+    assert type(trial["settings"]["max_steps"]) is int
+    run(sweep, (tmp_path / "sweep.yaml").rename(tmp_path / "SWEEP.YAML"))
+    (tmp_path / "tabs.yaml").write_text("flags:\n\tseed: 1")
+    with pytest.raises(InputError, match=r"line 2.*\\t"):
+        run(sweep, tmp_path / "tabs.yaml")
+
+
 def test_the_missing_extra_is_named(start, monkeypatch):
     monkeypatch.setitem(sys.modules, "optuna", None)
     with pytest.raises(InputError, match=r'pip install ".\[sweep\]"'):

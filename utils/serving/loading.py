@@ -1,6 +1,7 @@
 """The flags with which run_answer.py and `serve` load a model, and say what it reads."""
 
 from dataclasses import dataclass, field
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -45,6 +46,8 @@ class ReaderArguments:
         from .reader import Reader
 
         if self.reranker or not is_bundle(Path(model)):
+            if not find_spec("torch"):
+                raise InputError(f"{self.reranker or model} is no bundle, and torch is not installed here.")
             # These import torch, which --help and a mistake in the input need not wait for.
             import transformers
 

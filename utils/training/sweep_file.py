@@ -5,6 +5,7 @@ import math
 from dataclasses import dataclass, field
 from typing import Any
 
+from ..command_line import TRUTH_WORDS
 from ..errors import InputError, check_range
 
 TRAINING_STAGES = ("multidataset", "expert", "distill")
@@ -33,8 +34,9 @@ class SweepArguments:
     seed: int = field(default=0, metadata={"help": "Of the search. A trial's own seed is among its flags."})
 
     def __post_init__(self) -> None:
-        if not (self.stage and self.output_dir and self.search):
-            raise InputError("A sweep needs a `stage`, an `output_dir` and a `search`. See --help.")
+        for name in ("stage", "output_dir", "search"):
+            if not getattr(self, name):
+                raise InputError(f"The sweep's file has no `{name}`. See --help.")
         if not (isinstance(self.flags, dict) and isinstance(self.search, dict)):
             raise InputError("`flags` and `search` must each map the names of flags to values.")
         check_range(self, "trials", "keep", least=1)
@@ -71,10 +73,13 @@ def _distribution(name: str, given: Any) -> Any:
         return CategoricalDistribution(given)
     if not (isinstance(given, dict) and {"low", "high"} <= set(given) <= {"low", "high", "log", "step"}):
         raise InputError(f"search, {name}: give {RANGE_FORM}.")
-    numbers, log = {key: value for key, value in given.items() if key != "log"}, bool(given.get("log"))
+    numbers, log = (
+        {key: value for key, value in given.items() if key != "log"},
+        TRUTH_WORDS.get(str(given.get("log")).lower(), False),
+    )
     try:
-        if all(type(value) is int for value in numbers.values()):
-            return IntDistribution(**numbers, log=log)
+        if all(str(value).removeprefix("-").isdecimal() for value in numbers.values()):
+            return IntDistribution(**{key: int(value) for key, value in numbers.items()}, log=log)
         floats = {key: float(value) for key, value in numbers.items()}  # YAML reads 3e-5 as text.
         if not all(map(math.isfinite, floats.values())):
             raise ValueError("the bounds must be finite.")
