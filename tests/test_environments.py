@@ -51,7 +51,7 @@ def test_a_shells_thread_limit_holds_and_a_closed_output_stops_nothing(flags):
     shown = subprocess.run(
         ["bash", "-c", script, "-", *words], env=environment, stdout=subprocess.PIPE, text=True
     ).stdout
-    assert shown.startswith("Validation files")
+    assert shown.startswith("| files")
     assert load(flags["output_dir"] / "run.json")["hardware"]["threads"] == 1
 
 

@@ -31,19 +31,24 @@ def test_an_expert_given_twice_is_reported_and_changes_no_answer(runs, caplog):
     assert load(runs / "out/predict/stories/predictions.json") == load(runs / "a/predict/stories/predictions.json")
 
 
-def test_the_script_needs_no_torch_and_prints_every_model_on_every_dataset(runs):
+def test_the_script_needs_no_torch_and_prints_every_model(runs):
     (runs / "block").mkdir()
     (runs / "block/torch.py").write_text("raise SystemExit('torch was imported')")
     flags = command(experts=["a", "c"], baseline="b", output_dir="out")
     script = [sys.executable, ROOT / "run_ensemble.py", *flags]
     printed = subprocess.check_output(script, cwd=runs, env={"PYTHONPATH": "block"}, text=True)
     rows = [[cell.strip() for cell in line.strip("|").split("|")] for line in printed.splitlines() if "|" in line]
-    assert rows[0] == ["model", "manuals (8)", "news (8)", "science (8)", "pooled (24)"]
+    assert rows[0] == ["model", "F1", "gain", "EM"]
     for row, (name, folder) in zip(
-        rows[8:12], {"b (baseline)": "b", "a": "a", "c": "c", "ensemble": "out"}.items(), strict=True
+        rows[2:], {"b (baseline)": "b", "a": "a", "c": "c", "ensemble": "out"}.items(), strict=True
     ):
         results = load(runs / folder / "predict_results.json")
-        assert row == [name, f"{results['predict_f1']:.2f} / {results['predict_exact_match']:.2f}"]
+        assert [row[0], row[1], row[3]] == [
+            name,
+            f"{results['predict_f1']:.1f}",
+            f"{results['predict_exact_match']:.1f}",
+        ]
+    assert "| manuals, 8 questions | news, 8 questions |" in (runs / "out/results.md").read_text(encoding="utf-8")
     assert [member["path"] for member in load(runs / "out/ensemble.json")["members"]] == ["../a", "../c"]
 
 

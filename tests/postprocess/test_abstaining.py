@@ -67,7 +67,7 @@ def test_an_ensemble_of_one_and_reader_answer_as_the_run_did(abstaining):
         assert all(result["answer"] for result in reader(records, handle_impossible_answer=False))
     tables = (ensemble / "results.md").read_text()
     assert f"{load(ensemble / 'ensemble.json')['null_score_diff_threshold']:.2f}" in tables
-    assert "v2, unanswerable (9)" in tables and "†" in tables
+    assert "v2, unanswerable, 9 questions" in tables and "†" in tables
 
 
 def test_reader_refuses_a_member_with_other_windows_and_a_model_that_was_retrained(

@@ -102,7 +102,7 @@ def _open_ensemble(path: Path, kind: str) -> SavedRun:
 def read_member_record(name: str) -> dict[str, Any]:
     """The `run.json` of a run to combine. For a model that has no logits, the error says how to get them."""
     path = Path(name).expanduser()
-    is_hub_id = re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", name) and not Path(path.parts[0]).exists()
+    is_hub_id = re.fullmatch(r"\w[\w.-]*[/-][\w.-]+", name) and not Path(path.parts[0]).exists()
     if is_hub_id or ((path / "config.json").exists() and not any(path.glob("run*.json"))):
         data = ("--validation_file", "FILE", "--test_file", "FILE")
         command = next_command(

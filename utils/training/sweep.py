@@ -151,8 +151,11 @@ def _run(stage: str, flags: Mapping[str, Any], folder: Path, metric: str) -> flo
                 process.wait()
             finally:
                 process.terminate()  # If the sweep is stopped, the trial saves a checkpoint and stops too.
+                process.wait()
         if process.returncode == 2:
-            raise RefusedTrial(log.read_text("utf-8", "replace").rpartition("error: ")[2].strip())
+            message = log.read_text("utf-8", "replace").rpartition("error: ")[2].strip()
+            # A trial that has outlived a killed sweep still holds its folder, which is no fault of its settings.
+            raise (InputError if message.startswith("Another run is writing") else RefusedTrial)(message)
         if process.returncode:
             raise InputError(
                 f"{folder.name} has stopped with the status {process.returncode}. See {log}, and start the sweep again."
