@@ -54,7 +54,7 @@ def pipeline(
     options = dict(model_kwargs or {})
     hub: dict[str, Any] = {
         "revision": revision,
-        "token": token or keywords.get("use_auth_token"),
+        "token": keywords.get("use_auth_token") if token is None else token,
         "trust_remote_code": trust_remote_code,
     }
     hub |= {name: options.pop(name) for name in ("cache_dir", "local_files_only", "token") if name in options}
