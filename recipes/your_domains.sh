@@ -21,14 +21,16 @@ if [[ -d $DOMAINS/test ]]; then
 else
   CHOOSING=(--eval_strategy no --save_steps 100)
 fi
+# Many files give only the first place where an answer stands, which need not be the place that answers the question.
 TRAINED=(--model_name_or_path "$MODEL" "${DATA[@]}" --do_train --per_device_train_batch_size 8 --learning_rate 4e-5
-  --warmup_steps 0.1 --freeze_layers 0 --dropout 0 --empty_window_rate 0.5 --sampling temperature "${CHOOSING[@]}")
+  --warmup_steps 0.1 --freeze_layers 0 --dropout 0 --empty_window_rate 0.5 --sampling temperature --every_occurrence
+  "${CHOOSING[@]}")
 
-# A dry run checks the files and counts the windows. Three epochs are enough, and 800 steps fit into an hour.
+# A dry run checks the files and counts the windows. Three epochs are enough, and 1,200 steps fit into an hour.
 WINDOWS=$(launch run_multidataset.py "${TRAINED[@]}" --dry_run --output_dir "$OUT/final" |
   sed -n 's/,//g; s/^An epoch trains on \([0-9]*\) .*/\1/p')
 THREE_EPOCHS=$((3 * ${WINDOWS:-0} / 8 + 2))
-STEPS=${STEPS:-$((THREE_EPOCHS < 800 ? THREE_EPOCHS : 800))}
+STEPS=${STEPS:-$((THREE_EPOCHS < 1200 ? THREE_EPOCHS : 1200))}
 
 launch run_multidataset.py "${TRAINED[@]}" --max_steps "$STEPS" --output_dir "$OUT/final"
 launch run_expert.py --model_name_or_path "$MODEL" "${DATA[@]}" --output_dir "$OUT/untouched"
