@@ -24,7 +24,6 @@ of 24 for 4 epochs at 3e-5:
 
 from collections.abc import Sequence
 from functools import partial
-from importlib import import_module
 from typing import Any
 
 from utils.training.short_help import exit_if_help
@@ -32,7 +31,6 @@ from utils.training.short_help import exit_if_help
 if __name__ == "__main__":
     exit_if_help(__file__)  # Before the imports below, which take seconds.
 
-from utils.command_line import Flags
 from utils.errors import run_script
 from utils.models.window_tables import join_windows
 from utils.models.windows import Windower
@@ -129,11 +127,6 @@ def main(argv: Sequence[str] | None = None) -> None:
         if for_pages:
             run.facts = {"kind": "pages", "score_files": save_score_shards(run, trainer, splits, rankers, windower)}
         run.finish(trainer)
-
-
-def choose_task(given: Flags) -> Any:
-    """Only for programs that call `utils.model_stage.run_stage`, which this script does not."""
-    return import_module("utils.task").choose_task(given)
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ from helpers import ROOT
 
 # A package may import only those before it, and the modules at the top of utils/.
 ORDER = ["data", "storage", "postprocess", "pages", "reporting", "models", "training", "serving"]
-SOURCES = [*ROOT.glob("run_*.py"), *(path for path in ROOT.glob("utils/**/*.py") if "compat" not in path.parts)]
+SOURCES = [*ROOT.glob("run_*.py"), *ROOT.glob("utils/**/*.py")]
 
 
 def imported(path):
@@ -29,12 +29,6 @@ def test_a_package_imports_only_those_before_it(package):
         assert not {name[1] for name in imported(path) if name[0] == "utils"} & barred, path
         if ORDER.index(package) < ORDER.index("models"):
             assert not {name[0] for name in imported(path)} & {"torch", "transformers", "accelerate", "evaluate"}, path
-
-
-def test_only_the_package_itself_imports_compat_and_nothing_uses_an_old_path():
-    old = {"compat", *import_module("utils.compat.moves").MOVED_MODULES}
-    users = {path for path in SOURCES for name in imported(path) if name[0] == "utils" and name[1] in old}
-    assert users == {ROOT / "utils/__init__.py"}
 
 
 def test_every_public_function_and_class_has_a_docstring():

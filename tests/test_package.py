@@ -86,11 +86,6 @@ def test_every_command_works_from_a_wheel(clone, tiny_model, trained, tmp_path):
             assert client.question_answering("Who won?", "Mira").answer in "Mira"
         finally:
             server.terminate()
-    old_paths = """import sys, qa_experts.decoding
-from qa_experts.ensemble import EnsembleArguments, run_ensemble
-print(run_ensemble(EnsembleArguments(["expert"], output_dir="one"), qa_experts.decoding.DecodingArguments()))
-assert "utils" not in sys.modules"""
-    assert "| ensemble" in call("python", "-c", old_paths)
 
 
 def test_the_readmes_commands_and_example(clone, tiny_model, tmp_path):

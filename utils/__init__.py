@@ -3,7 +3,6 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from . import compat  # noqa: F401  (Makes the import paths of earlier releases work.)
 from .errors import InputError
 
 if TYPE_CHECKING:
