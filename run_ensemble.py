@@ -70,7 +70,7 @@ class EnsembleArguments:
 
 
 def evaluate(
-    saved: SavedLogits, members: Sequence[int], method: str, decoding: DecodingArguments, runs: Sequence[SavedRun] = ()
+    saved: SavedLogits, members: Sequence[int], method: str, decoding: DecodingArguments, runs: Sequence[SavedRun]
 ) -> Row:
     """Answer every question with the runs whose indices are `members`, and score the answers."""
     row = Row(members=members, combination=Combination(method, weights=(1.0,) * len(members)))
@@ -78,7 +78,7 @@ def evaluate(
         datasets = [[logits[member] for member in members] for logits in saved[split] if set(members) <= set(logits)]
         if split == "eval" and method in FITTED_METHODS:
             # 3. Fit the weights or the choice. The validation files are answered by fits that did not see them.
-            trained_on = [runs[member].trained_on for member in members if runs]
+            trained_on = [runs[member].trained_on for member in members]
             row.combination, row.fold_fits = fit_folds(method, datasets, decoding, trained_on)
             predictions = [predict_by_context(experts, decoding, row.fold_fits) for experts in datasets]
         else:
@@ -86,7 +86,9 @@ def evaluate(
             predictions = [predict_dataset(experts, decoding, row.combination) for experts in datasets]
 
         # 5. Score.
-        row.add(split, list(map(Answered, (experts[0].questions for experts in datasets), predictions)), decoding)
+        abstains = any(runs[member].abstains for member in members)
+        asked = (replace(experts[0].questions, may_abstain=abstains) for experts in datasets)
+        row.add(split, list(map(Answered, asked, predictions)), decoding)
     return row
 
 
@@ -104,7 +106,7 @@ def leave_each_out(
 def compared_row(saved: SavedLogits, other: SavedRun, decoding: DecodingArguments, runs: Sequence[SavedRun]) -> Row:
     """The row of a run that is only compared. An ensemble is combined again, with its own method and flags."""
     if not other.members:
-        return evaluate(saved, [runs.index(other)], "product", decoding)
+        return evaluate(saved, [runs.index(other)], "product", decoding, runs)
     if other.datasets["eval"] != runs[0].datasets["eval"]:
         raise InputError(f"{other.path} was fitted on other validation files than these experts have logits for.")
     own = replace(build(DecodingArguments, other.flags), n_best_size=1)
@@ -143,7 +145,7 @@ def run_ensemble(
         members, best_only = range(len(experts)), replace(decoding, n_best_size=1)
         runs, named = experts + compared, dict(zip(names, experts + others, strict=True))
         rows = {name: compared_row(saved, named[name], best_only, runs) for name in names[len(experts) :]}
-        rows |= {names[member]: evaluate(saved, [member], "product", best_only) for member in members}
+        rows |= {names[member]: evaluate(saved, [member], "product", best_only, runs) for member in members}
         if arguments.compare_methods:
             unfit = set() if can_route([logits[0].questions for logits in saved["eval"]]) else {"route"}
             rivals = [name for name in METHODS if name not in (arguments.method, *unfit)]
@@ -161,17 +163,15 @@ def run_ensemble(
         )
         for split in filter(saved.get, SPLITS):
             results, threshold = ensemble.results_of(split), ensemble.thresholds[split]
-            write_split(summary.directory.path, split, ensemble.answered[split], results, threshold, temperature)
+            write_split(summary.directory.work, split, ensemble.answered[split], results, threshold, temperature)
         tuned = replace(decoding, null_score_diff_threshold=ensemble.thresholds["predict"])
         findings.definition = asdict(ensemble.combination) | {"temperature": temperature} | asdict(tuned)
-        findings.definition["abstains"] = any(
-            logits[0].questions.may_abstain for split in SPLITS for logits in saved[split]
-        )
+        findings.definition["abstains"] = any(expert.abstains for expert in experts)
         summary.finish(findings)
         return summary.tables()
 
 
-def score_only(predictions: str, gold: str, data: LayoutArguments) -> dict[str, float]:
+def score_only(predictions: str, gold: str, data: LayoutArguments) -> dict[str, float | str]:
     """The official scorer's figures for a file of predictions."""
     source, *others = data.resolve([gold])
     if others:

@@ -125,7 +125,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         for split in args.scored_splits:
             save(run, split, [run.save_logits(trainer, split, dataset) for dataset in windows[split]])
         if for_pages:
-            run.facts = {"kind": "pages", "score_files": save_score_shards(run, trainer, splits, rankers, windower)}
+            run.facts["score_files"] = save_score_shards(run, trainer, splits, rankers, windower)
         run.finish(trainer)
 
 

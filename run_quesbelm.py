@@ -8,7 +8,9 @@ Or only score a file of predictions, as the official Natural Questions script wo
     python run_quesbelm.py --score runs/stack/predict/dev/predictions.json --gold data/dev.jsonl.gz
 """
 
+import functools
 import json
+import operator
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 from functools import partial
@@ -20,7 +22,7 @@ from utils.command_line import Parser, build
 from utils.data.examples import digest
 from utils.data.sources import resolve_sources
 from utils.errors import InputError, leaves_work_to_first_process, logger, run_script
-from utils.pages.cross_validation import Fit, cross_validate
+from utils.pages.cross_validation import Fit, cross_validate, flattered_splits
 from utils.pages.first_paragraph import ALWAYS, answer_with_first_paragraph
 from utils.pages.formats import read_gold, read_predictions
 from utils.pages.learned import LearnedStack, Stack, fit_learned, stack_of
@@ -68,8 +70,9 @@ def evaluate(
 
     # 5. Score, at the thresholds that are best on the validation pages.
     row = Row(answered, choose_thresholds(answered["eval"], settings))
-    if refit:
+    if refit and answered["eval"]:
         answered["eval"] = cross_validate(stacked["eval"], refit, row.thresholds, settings, max_words, count)
+    row.flattered = flattered_splits(answered["eval"])
     return scored(row)
 
 
@@ -77,10 +80,10 @@ def row_of_stack(stacked: Stacked, other: SavedRun) -> Row:
     """The row of another stack, which is only compared: with its own numbers, and cross-validated if it was."""
     definition, flags = read_definition(other.path), other.flags
     stack, max_words = stack_of(definition), definition["max_answer_length"]
-    if flags.get("method") != "learned" or flags.get("numbers") or list(stacked["eval"]) != other.datasets["eval"]:
+    if flags.get("numbers") or list(stacked["eval"]) != other.datasets["eval"]:
         return evaluate(stacked, stack, build(AnswerArguments, definition), max_words)
     everyone = np.ones(len(other.members), dtype=bool)
-    refit = partial(fit_stack, arguments=build(StackArguments, flags), taking_part=everyone, method="learned")
+    refit = partial(fit_stack, arguments=build(StackArguments, flags), taking_part=everyone, method=flags["method"])
     return evaluate(stacked, stack, build(AnswerArguments, flags), max_words, refit=refit)
 
 
@@ -127,7 +130,7 @@ def run_quesbelm(arguments: StackArguments, settings: AnswerArguments) -> str:
         # Only the meta-learner's scores are calibrated.
         exact = method == "average" and is_crossed and settings.threshold_search == "calibrated"
         rules = replace(settings, threshold_search="exact") if exact else settings
-        return evaluate(pages, fit(validation), rules, max_words, count, fit if is_crossed else None)
+        return evaluate(pages, fit(validation), rules, max_words, count, fit)
 
     flags = asdict(arguments) | asdict(settings) | {"numbers": digest([numbers]) if numbers else None}
     with open_summary("run_quesbelm.py", flags, readers, others) as summary:
@@ -152,13 +155,27 @@ def run_quesbelm(arguments: StackArguments, settings: AnswerArguments) -> str:
         left_out = zip(reader_names, ~alone, strict=True) if len(readers) > 1 and not numbers else ()
         without_one = {f"without {name}": row_of(stacked, rest, arguments.method) for name, rest in left_out}
 
+        lineages = {
+            name: functools.reduce(operator.or_, (r.lineage for r in run.members or [run]))
+            for name, run in zip(names, readers + others, strict=True)
+        }
+        for name, row in (rows | without_one).items():
+            of = (
+                []
+                if name == FIRST_PARAGRAPH
+                else [name]
+                if name in names
+                else [n for n in reader_names if f"without {n}" != name]
+            )
+            row.lineage = functools.reduce(operator.or_, map(lineages.get, of), row.lineage)
+
         # 6. Report, and save what Reader needs to answer in the same way.
+        findings = stack_findings(rows, without_one, reader_names, stack, other_names[: bool(arguments.baseline)])
         final = rows[STACK]
         for split in filter(stacked.get, SPLITS):
             write_page_split(
-                summary.directory.path, split, final.answered[split], final.results_of(split), final.thresholds
+                summary.directory.work, split, final.answered[split], final.results_of(split), final.thresholds
             )
-        findings = stack_findings(rows, without_one, reader_names, stack, other_names[: bool(arguments.baseline)])
         findings.runs = dict(zip(other_names + reader_names, others + readers, strict=True))
         findings.definition = {
             **asdict(settings),

@@ -22,7 +22,7 @@ import psutil
 from huggingface_hub import InferenceClient
 
 from utils.data.document_index import DocumentIndex
-from utils.data.examples import Example, draw_questions, hold_out
+from utils.data.examples import Example, draw_questions, held_out_keys
 from utils.data.formats import read_questions
 from utils.data.sources import Source
 from utils.postprocess.metrics import squad_v1
@@ -47,7 +47,9 @@ class Benchmark:
         self.flags, self.folder, self.model = flags, folder, flags.model
         questions = read_questions(Source("covid", flags.data))[0]
         self.texts = list(dict.fromkeys(example.context for example in questions.examples))
-        reported, _ = hold_out(questions, 0.33, seed=0)  # The other third of the papers chose the cut's settings.
+        # A third of the papers chose the cut's settings, and the others are reported on.
+        held = held_out_keys([example.context for example in questions.examples], questions.passage_keys, 0.33, seed=0)
+        reported = questions.take(key not in held for key in questions.passage_keys)
         self.examples = draw_questions(reported, flags.questions, seed=0).examples
 
     def bundle(self, precision: str) -> Path:
@@ -67,6 +69,7 @@ class Benchmark:
         """Each question about its own whole paper, as a whole process."""
         file, rows = write_questions(self.folder / "questions.jsonl", self.examples), []
         ours = ["run_expert.py", "--model_name_or_path", self.model, "--test_file", file, "--precision", "int8"]
+        ours += ["--handle_impossible_answer", "false"]  # As the plain Trainer does.
         commands: dict[str, Callable[[Path], list[Any]]] = {
             "Trainer, default": lambda out: [
                 "-m",

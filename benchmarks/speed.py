@@ -73,7 +73,7 @@ def run_job(job: str, model: str, questions: QuestionSet, precisions: list[str],
             "--save_strategy",
             "no",
         ]
-        ours = ours if job == "train" else ["run_expert.py", "--test_file", file]
+        ours = ours if job == "train" else ["run_expert.py", "--test_file", file, "--handle_impossible_answer", "false"]
         ours += ["--model_name_or_path", model, "--per_device_train_batch_size", BATCH]
         ours += ["--per_device_eval_batch_size", BATCH]
         for name in ["default", "tuned", *precisions]:

@@ -22,6 +22,8 @@ launch run_distill.py --teacher "$OUT/teacher" --model_name_or_path "$MODEL" "${
   --train_file "$DOMAINS/train" "unlabelled=$DOMAINS/unlabelled" --learning_rate 4e-5 --max_steps "${STEPS:-600}" \
   --output_dir "$OUT/final"
 launch run_multidataset.py --model_name_or_path "$MODEL" "${LABELS[@]}" --learning_rate 4e-5 --output_dir "$OUT/labels_only"
-launch run_expert.py --model_name_or_path "$MODEL" "${SCORED[@]}" --output_dir "$OUT/untouched"
+# Like the trained models, the untouched one always answers. Left to abstain, it would be an easier baseline.
+launch run_expert.py --model_name_or_path "$MODEL" "${SCORED[@]}" --handle_impossible_answer false \
+  --output_dir "$OUT/untouched"
 evaluate run_ensemble.py --experts "$OUT/final" --baseline "$OUT/labels_only" --compare "$OUT"/{untouched,teacher} \
   --output_dir "$OUT/report"

@@ -1,5 +1,6 @@
 """Small builders that several test files use."""
 
+import http.client
 import json
 import subprocess
 import sys
@@ -122,3 +123,10 @@ def write_pdf(path, pages):
                 figure.text(0.05, 0.9 - 0.04 * number, line)
             pdf.savefig(figure)
     return path
+
+
+def request(port, path, body=None, method="POST", **options):
+    connection = http.client.HTTPConnection("127.0.0.1", port, timeout=30)
+    connection.request(method, path, json.dumps(body) if isinstance(body, dict | list) else body, **options)
+    response = connection.getresponse()
+    return response.status, json.loads(response.read())

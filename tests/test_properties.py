@@ -98,7 +98,8 @@ def test_windows_cover_every_token_and_any_answer_round_trips(tokenizer_of, fami
         seen, labels = [], []
         for row in (dict(zip(windows, cells, strict=True)) for cells in zip(*windows.values(), strict=True)):
             offsets, first = row["offsets"].reshape(-1, 2), row["context_start"]
-            seen += row["input_ids"][first + (8 if seen else 0) : first + len(offsets)]
+            overlap = min(8, 31 - first - (32 - tokenizer.num_special_tokens_to_add(pair=True) - 8) // 4)
+            seen += row["input_ids"][first + (overlap if seen else 0) : first + len(offsets)]
             assert row["length"] <= 32
             if row["start_position"] != row["null_position"]:
                 labels.append((offsets[row["start_position"] - first, 0], offsets[row["end_position"] - first, 1]))

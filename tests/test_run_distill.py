@@ -147,7 +147,7 @@ def test_two_processes_equal_one(flags, tmp_path):
 def test_mistakes_stop_before_any_work(flags, trained, tmp_path):
     mistakes = {
         "reads Natural Questions pages": {"teacher": trained / "bert"},
-        "cannot teach": {"teacher": "cross-encoder/ms-marco-MiniLM-L6-v2"},
+        "not trained for question answering": {"teacher": "cross-encoder/ms-marco-MiniLM-L6-v2"},
         "no such directory": {"teacher": tmp_path / "nowhere"},
         "directory of --teacher": {"teacher": tmp_path / "student"},
         "needs a training file that has answers": {"validation_split": 0.5},

@@ -189,7 +189,7 @@ def test_a_users_own_folder_is_never_overwritten(training):
 
 
 def test_a_second_run_on_one_directory_is_refused(training):
-    first = RunDirectory(training["output_dir"], "other", {}, {})
+    first = RunDirectory(training["output_dir"], "other", {}, {}, [])
     first.begin(overwrite=False)
     with pytest.raises(InputError, match="Another run is writing"):
         run(run_multidataset, **training)

@@ -66,6 +66,8 @@ class Parser(argparse.ArgumentParser):
         """Add a flag. One that takes a list keeps all its values if it is given twice."""
         if options.get("nargs") == "+":
             options["action"] = "extend"
+        if getattr(options.get("type"), "__name__", "") == "string_to_bool":  # Also one whose default is None.
+            options |= {"nargs": "?", "const": True}
         return super().add_argument(*names, **options)
 
     def _add_fields(self, dataclass: type) -> None:
@@ -113,9 +115,10 @@ class Parser(argparse.ArgumentParser):
 
     def _flags_in(self, path: Path) -> list[str]:
         try:
-            values = (
-                json.loads(path.read_bytes()) if path.suffix.lower() == ".json" else yaml.safe_load(path.read_bytes())
-            )
+            if path.suffix.lower() == ".json":
+                values = json.loads(path.read_bytes(), object_pairs_hook=_without_repeats)
+            else:
+                values = yaml.load(path.read_bytes(), _FlagLoader)
         except yaml.MarkedYAMLError as error:
             line = f", line {error.problem_mark.line + 1}," if error.problem_mark else ""
             raise InputError(f"{path}{line} cannot be read as a file of flags: {error.problem}") from None
@@ -135,6 +138,21 @@ class Parser(argparse.ArgumentParser):
             elif value is not None:
                 words.append(f"{flag}={json.dumps(value) if isinstance(value, dict) else value}")
         return words
+
+
+def _without_repeats(pairs: Sequence[tuple[Any, Any]]) -> Flags:
+    keys = [key for key, _ in pairs]
+    if repeated := [key for key in keys if keys.count(key) > 1]:
+        raise ValueError(f"`{repeated[0]}` stands twice. Put all of its values under one.")
+    return dict(pairs)
+
+
+class _FlagLoader(yaml.SafeLoader):
+    """PyYAML would keep the last of two equal keys, and drop the other in silence."""
+
+    def construct_mapping(self, node: Any, deep: bool = False) -> Any:
+        _without_repeats([(str(key.value), None) for key, _ in node.value])
+        return super().construct_mapping(node, deep)
 
 
 class HelpFormatter(argparse.RawDescriptionHelpFormatter):

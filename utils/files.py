@@ -8,7 +8,7 @@ import os
 import sys
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -20,13 +20,17 @@ from .errors import InputError, first_line
 
 METADATA_KEY = b"qa_experts"
 ROWS_A_GROUP = 2000
+STAGING = ".replacement"  # Where the files wait that will replace those of the folder above. See replacing.py.
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yield a scratch path, which takes the place of `path` once the block has ended without an error."""
+    """Yield a scratch path, which takes the place of `path` once the block has ended without an error.
+
+    Its name is always the same, so what a killed process left there is gone after the next attempt.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    scratch = path.with_name(f".{path.name}.partial")
     try:
         yield scratch
         flush_to_disk(scratch)
@@ -39,6 +43,15 @@ def flush_to_disk(path: Path) -> None:
     """Wait until a file is on the disk. A machine that loses power may otherwise keep its name only."""
     with path.open("rb+") as file:
         os.fsync(file.fileno())
+
+
+def remove(directory: Path, files: Iterable[Path]) -> None:
+    """Remove the files, and those of their folders inside `directory` that are then empty."""
+    for path in files:
+        path.unlink(missing_ok=True)
+        for folder in itertools.takewhile(directory.__ne__, path.parents):
+            with suppress(OSError):  # It has other files, or is a link.
+                folder.rmdir()
 
 
 def write_text(path: Path, text: str) -> None:
@@ -64,6 +77,7 @@ def write_json_items(path: Path, items: Iterable[tuple[str, object]]) -> None:
 
 def relative_path(path: Path, start: Path) -> str:
     """The way from `start` to `path`. Stored files name other runs so, and a folder of runs can be moved."""
+    start = Path(*(part for part in start.parts if part != STAGING))  # From where its files will be.
     try:
         return Path(os.path.relpath(path.resolve(), start.resolve())).as_posix()
     except ValueError:  # No way leads from one Windows drive to another.
@@ -77,7 +91,7 @@ def file_hash(path: Path) -> str:
 
 
 def cache_folder(cache_dir: str | None, kind: str) -> Path:
-    """The folder of one kind of cache, under `cache_dir` or else in the cache of `datasets`."""
+    """The folder of one kind of cache, under `cache_dir` or else in that of `datasets`. Only this user may enter."""
     from huggingface_hub.constants import HF_HOME
 
     # Importing `datasets` only to ask it would take a second, and a bundle does without it.
@@ -85,7 +99,11 @@ def cache_folder(cache_dir: str | None, kind: str) -> Path:
     usual = loaded.HF_DATASETS_CACHE if loaded else os.environ.get("HF_DATASETS_CACHE", Path(HF_HOME, "datasets"))
     folder = Path(cache_dir or usual).expanduser() / f"qa_experts_{kind}"
     try:
-        folder.mkdir(parents=True, exist_ok=True)
+        if folder.exists() and hasattr(os, "getuid") and folder.stat().st_uid != os.getuid():  # A shared cache.
+            folder = folder.with_name(f"{folder.name}_{os.getuid()}")
+        folder.mkdir(0o700, parents=True, exist_ok=True)
+        if folder.stat().st_mode & 0o077:
+            folder.chmod(0o700)
         tempfile.TemporaryFile(dir=folder).close()
     except OSError as error:
         raise InputError(
@@ -142,3 +160,8 @@ def write_csv(path: Path, rows: Iterable[Sequence[str]], encoding: str = "utf-8"
     """Write rows as CSV, whole or not at all."""
     with replacing(path) as scratch, scratch.open("w", encoding=encoding, newline="") as file:
         csv.writer(file).writerows(rows)
+
+
+def escape_formula(text: str) -> str:
+    """Keep a spreadsheet from running a user's text as a formula."""
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) or text.startswith(("\t", "\r")) else text

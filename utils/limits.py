@@ -6,3 +6,4 @@ LINE_BYTES = 256 * 2**20  # Of JSON Lines, after decompression.
 WHOLE_FILE_BYTES = 2 * 2**30  # Of one JSON value or a table, likewise.
 NESTING = 100
 CANDIDATES = 100_000
+DETECTED_BYTES = 32 * 2**20  # A larger file must be Unicode, unless its encoding is named.

@@ -108,8 +108,8 @@ def test_members_read_the_same_passages_and_reader_gives_the_stages_answers(save
     )
 
     save_logits(tmp_path / "whole", "bert", **flags | {"max_windows": 99})
-    run(run_ensemble, experts=[runs[1], tmp_path / "whole"], output_dir=tmp_path / "mixed")
-    assert "read different passages" in caplog.text
+    with pytest.raises(InputError, match="read different passages"):
+        run(run_ensemble, experts=[runs[1], tmp_path / "whole"], output_dir=tmp_path / "mixed")
     with pytest.raises(InputError, match="--max_windows was 2 and is now 3"):
         save_logits(runs[0], "bert", **flags | {"max_windows": 3})
 

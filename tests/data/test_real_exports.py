@@ -185,9 +185,8 @@ def test_languages_have_their_own_rules(capsys, caplog, name, language, key, exp
     run(run_ensemble, **files, language=language)
     assert json.loads(capsys.readouterr().out)[key] == pytest.approx(expected)
     assert not caplog.text
-    run(run_ensemble, **files)
+    run(run_ensemble, **files, language="squad")
     assert json.loads(capsys.readouterr().out)[key] == 0
-    assert "--language" in caplog.text
 
 
 @pytest.mark.parametrize(

@@ -27,11 +27,11 @@ def test_validation_split_holds_out_whole_contexts():
     assert read_splits(data, {"eval"}) == {"train": [], "eval": [held], "predict": []}
 
 
-def test_an_unlabelled_test_set_may_abstain_if_the_validation_set_does(tmp_path):
+def test_every_test_set_may_abstain_if_the_validation_set_does(tmp_path):
     validation = write_lines(tmp_path / "validation", [flat(), flat("q2", answer=None)])
     tests = [write_lines(tmp_path / "hidden", [flat(answer=None)]), write_lines(tmp_path / "plain", [flat()])]
     data = DataArguments(validation_file=[str(validation)], test_file=list(map(str, tests)))
-    assert [each.may_abstain for each in read_splits(data, {"eval", "predict"})["predict"]] == [True, False]
+    assert [each.may_abstain for each in read_splits(data, {"eval", "predict"})["predict"]] == [True, True]
 
 
 def test_unlabelled_files_are_refused_where_they_cannot_work(tmp_path):
@@ -47,9 +47,3 @@ def test_dataset_name_stands_for_the_splits(tmp_path):
     write_lines(tmp_path / "tiny/validation.jsonl", [flat("v", "Who?")])
     splits = read_splits(DataArguments(dataset_name=str(tmp_path / "tiny")), {"train", "eval"})
     assert [(each.name, ids(each)) for each in splits["train"] + splits["eval"]] == [("tiny", ["t"]), ("tiny", ["v"])]
-
-
-def test_test_questions_in_the_training_data_are_reported(tmp_path, caplog):
-    train, test = write_lines(tmp_path / "train", [flat("a")]), write_lines(tmp_path / "test", [flat("b")])
-    read_splits(DataArguments(train_file=[str(train)], test_file=[str(test)]), {"train", "predict"})
-    assert "1 questions of --test_file are also in the training data" in caplog.text

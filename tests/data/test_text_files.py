@@ -35,3 +35,29 @@ def test_a_wrong_encoding_is_named(tmp_path, encoding, message):
     (tmp_path / "text").write_text("one\nZürich", encoding="utf-8")
     with pytest.raises(InputError, match=message):
         read_text(tmp_path / "text", encoding)
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        ("The pump was built by Michał Wałęsa.", "cp1250"),
+        ("Мира живёт в Москве.", "cp1251"),
+        ("Η Μίρα κέρδισε τον αγώνα στην Αθήνα.", "cp1253"),
+        ("ミラは東京で勝った。", "cp932"),
+        ("米拉在北京赢得了比赛。", "gb18030"),
+        ("plain, with \x1b[1m an escape \x01\x02", "utf-8"),
+    ],
+)
+def test_the_common_code_pages_need_no_flag(tmp_path, text, encoding):
+    (tmp_path / "text").write_text(text, encoding=encoding)
+    assert read_text(tmp_path / "text") == text
+
+
+def test_a_stray_byte_does_not_garble_a_file_and_a_huge_one_must_be_unicode(tmp_path, monkeypatch):
+    (tmp_path / "text").write_bytes("Zürich, Malmö\n".encode() * 2 + "Zürich".encode("cp1252"))
+    with pytest.raises(InputError, match="line 3: it mixes UTF-8"):
+        read_text(tmp_path / "text")
+    monkeypatch.setattr("utils.limits.DETECTED_BYTES", 10)
+    (tmp_path / "text").write_text("Mira lives in Zürich", encoding="cp1252")
+    with pytest.raises(InputError, match="--encoding"):
+        read_text(tmp_path / "text")

@@ -61,7 +61,7 @@ def test_checkpoints_that_cannot_be_averaged_are_refused_with_the_reason(experts
         "it is a bert model": tiny_model("bert"),
         "its n_heads is 4, not 2": variant("heads", fresh(n_heads=4)),
         "not fine-tuned from one model": variant("stranger", fresh()),
-        "lacks trained weights for qa_outputs": variant("bare", AutoModel.from_pretrained),
+        "lacks qa_outputs": variant("bare", AutoModel.from_pretrained),
         "different vocabularies": swapped,
     }
     for reason, other in reasons.items():

@@ -82,7 +82,7 @@ def whole(tiny_model, tmp_path_factory):
 
 def test_the_whole_page_baseline_answers_with_the_top_level_candidate_around_its_best_span(whole):
     results = load(whole / "run/eval_results.json")
-    assert (results["eval_long_f1"], results["eval_short_f1"]) == (100, 100)
+    assert (results["eval_long_best_f1"], results["eval_short_best_f1"]) == (100, 100)
     row = read_logits(whole / "run/eval/pages/logits.parquet").rows[1]
     assert len(row.sizes) > 1
     margins = row.logits - row.null_logits.repeat(row.sizes, axis=0)

@@ -67,7 +67,7 @@ def test_an_ensemble_of_one_and_reader_answer_as_the_run_did(abstaining):
         assert all(result["answer"] for result in reader(records, handle_impossible_answer=False))
     tables = (ensemble / "results.md").read_text()
     assert f"{load(ensemble / 'ensemble.json')['null_score_diff_threshold']:.2f}" in tables
-    assert "v2, unanswerable, 9 questions" in tables and "†" in tables
+    assert "v2, unanswerable, 9 questions" in tables and "§" in tables
 
 
 def test_reader_refuses_a_member_with_other_windows_and_a_model_that_was_retrained(
@@ -111,11 +111,12 @@ def test_overlap_is_told_by_content_along_the_lineage(tiny_model, tmp_path, capl
         test_file=[f"copy={train}", SAMPLE / "unseen"],
         output_dir=tmp_path / "out",
     )
-    assert "the data that the starting checkpoint was trained on" in caplog.text
-    assert load(tmp_path / "out/run.json")["overlaps"] == ["copy", "eval/other"]
+    assert "copy: 16 questions are on passages that the model is trained on" in caplog.text
+    marks = load(tmp_path / "out/run.json")["marks"]["model"]
+    assert [marks[key] for key in ("eval_other", "predict_copy", "predict_stories")] == ["‡", "‡", ""]
     validation, tested = (tmp_path / "out/results.md").read_text(encoding="utf-8").split("Test files")
-    assert "†" in capsys.readouterr().out
-    assert "†" in validation and "†" in tested
+    assert "‡" in capsys.readouterr().out
+    assert "‡" in validation and "‡" in tested
 
 
 def test_leaving_one_out_of_many_sets_its_weight_to_zero():

@@ -19,30 +19,27 @@ from utils.training import short_help
 
 
 def sentence(**right):
-    """Each model is right on a list of one-question contexts, of 40 or of `count`. The first is the reference."""
+    """Each model is right on a list of one-question contexts, of 40 or of `count`. The first is the reference.
+
+    The longest name is best on the validation files.
+    """
     count = right.pop("count", 40)
     earned = np.array([[number in numbers for numbers in right.values()] for number in range(count)], dtype=float)
     tally = np.stack([earned, np.ones_like(earned)], axis=-1)[:, None]
-    findings = Findings("contexts", "new", {"new": {"predict_samples": count}})
-    findings.comparisons = compare("predict", ["F1"], list(right), next(iter(right)), {"set": tally})
+    findings = Findings("contexts", "new", {name: {"predict_samples": count, "eval_f1": len(name)} for name in right})
+    findings.headline = compare("predict", ["F1"], list(right), next(iter(right)), {"set": tally})
     return finding(findings)
 
 
-def test_the_sentence_says_who_is_best_and_whether_the_data_can_tell():
+def test_the_sentence_states_the_comparison_that_was_asked_for():
     # One question of 40 differs, so a resample has it 0 to 3 times: a binomial's 2.5th and 97.5th percentiles.
-    clear, close = sentence(old=range(10), rival=range(29), new=range(30)).split(", and ")
-    assert clear.startswith("On 40 test questions, new is best with 75.0 F1: 50.0 above old, which these data can tell")
-    assert close == "2.5 above rival, which these data cannot tell from chance (+0.0 to +7.5)."
-    assert "old is best with 75.0 F1: 50.0 above new, which these data can tell from chance (+3" in sentence(
-        old=range(30), new=range(10)
-    )
-    assert "rival and new are best" in sentence(old=[], rival=range(5), new=range(5, 10))
-    assert sentence(old=range(4), new=range(4)).endswith(
-        "every model scores 10.0 F1, so these data show no difference."
-    )
-    assert sentence(count=4, old=[], new=range(4)).endswith(
-        "above old, but 4 contexts cannot show whether that is chance."
-    )
+    own, clear, close = sentence(old=range(10), luck=range(40), rival=range(29), new=range(30)).split(" It is ")
+    assert own == "On 40 test questions, new scores 75.0 F1."
+    assert clear.startswith("50.0 above old, which is significant (95% interval: +3")
+    assert close == "2.5 above rival, which is not significant (95% interval: +0.0 to +7.5)."
+    assert "It is 50.0 below old, which is significant (95% interval: -6" in sentence(old=range(30), new=range(10))
+    assert sentence(old=range(4), new=range(4)).endswith("It is level with old (95% interval: +0.0 to +0.0).")
+    assert sentence(count=4, old=[], new=range(4)).endswith("above old. 4 contexts cannot rule out chance.")
 
 
 def last_command(capsys):

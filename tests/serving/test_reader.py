@@ -88,7 +88,8 @@ def test_it_is_called_as_the_pipeline_was(reader):
     assert json.loads(json.dumps(one)) == one == reader("Who won?", CONTEXT)
     assert one == reader({"question": "Who won?", "context": CONTEXT})
     assert reader(["Who won?"], CONTEXT) == reader([{"question": "Who won?", "context": CONTEXT}]) == [one]
-    many = reader("Who won?", CONTEXT, top_k=30)
+    assert reader("Who won?", CONTEXT, top_k=30)[0] == pytest.approx(one)
+    one, many = (reader("Who won?", CONTEXT, top_k=count, handle_impossible_answer=False) for count in (1, 30))
     assert (
         len(many) == 30
         and many[0] == pytest.approx(one)

@@ -1,7 +1,5 @@
 """`serve`, as a process on loopback, asked by the Hub's own client."""
 
-import http.client
-import json
 import socket
 import subprocess
 import sys
@@ -12,22 +10,15 @@ from types import SimpleNamespace
 
 import pytest
 import uvicorn
-from helpers import ROOT, command, run
+from helpers import ROOT, command, request, run, write_lines
 from huggingface_hub import InferenceClient
 
-from utils import InputError, Reader
+from utils import DocumentIndex, InputError, Reader
 from utils.serving import serve
 from utils.serving.server import Service
 
 CONTEXT = "After the rain, Mira Bjørnstad won the race in Oslo."
 ASKED = {"question": "Who won?", "context": CONTEXT}
-
-
-def request(port, path, body=None, method="POST", **options):
-    connection = http.client.HTTPConnection("127.0.0.1", port, timeout=30)
-    connection.request(method, path, json.dumps(body) if isinstance(body, dict | list) else body, **options)
-    response = connection.getresponse()
-    return response.status, json.loads(response.read())
 
 
 @pytest.fixture(scope="module")
@@ -40,6 +31,7 @@ def documents(tmp_path_factory):
 @pytest.fixture(scope="module")
 def port(tiny_model, documents):
     flags = {"model": tiny_model(), "documents": documents, "port": 0, "precision": "fp32", "max_body_bytes": 5000}
+    flags["allowed_hosts"] = "qa.example"
     with subprocess.Popen(
         command(sys.executable, "-m", "utils", "serve", **flags), cwd=ROOT, stdout=subprocess.PIPE, text=True
     ) as server:
@@ -87,7 +79,9 @@ def test_many_clients_each_get_their_own_answer(port, reader):
 
 def test_search_and_health(port, reader, documents):
     options = {"top_k": 2, "handle_impossible_answer": False}
-    expected = list(map(pytest.approx, reader.search("Who won?", documents, **options)))
+    expected = [
+        pytest.approx(each | {"document": "race.txt"}) for each in reader.search("Who won?", documents, **options)
+    ]
     for body in (
         {"inputs": {"question": "Who won?"}, "parameters": options},
         {"inputs": "Who won?", "parameters": options},
@@ -163,3 +157,33 @@ def test_a_taken_port_and_a_missing_extra_show_before_a_model_is_loaded(port, mo
     monkeypatch.setitem(sys.modules, "uvicorn", None)
     with pytest.raises(InputError, match=r'pip install ".\[serve\]"'):
         run(serve, model="./missing")
+
+
+@pytest.mark.parametrize(
+    ("headers", "status"),
+    [
+        ({"Host": "other.example"}, 403),
+        ({"Host": "localhost.other.example:8000"}, 403),
+        ({"Host": "other.example", "Origin": "http://other.example"}, 403),
+        ({"Origin": "https://other.example", "Content-Type": "text/plain"}, 403),
+        ({"Origin": "null"}, 403),
+        ({"Host": "localhost:8000", "Origin": "http://localhost:3000"}, 403),
+        ({"Host": "localhost:8000", "Origin": "http://localhost:8000"}, 200),
+        ({"Host": "[::1]:8000"}, 200),
+        ({"Host": "QA.example:443"}, 200),
+        ({"Origin": "https://qa.example"}, 200),
+    ],
+)
+def test_another_sites_page_gets_nothing(port, headers, status):
+    for path, body, method in (("/search", {"question": "Who won?"}, "POST"), ("/health", None, "GET")):
+        found, reply = request(port, path, body, method, headers=headers)
+        assert found == status and (status == 200 or "--allowed_hosts" in reply["error"])
+
+
+def test_documents_are_named_without_the_path_to_their_folder(tmp_path):
+    names = ["a/docs/deep/x.txt", "b/docs/x.txt", "notes/x.txt", "y.txt"]
+    files = [str(write_lines(tmp_path / name, ["text"])) for name in names]
+    index = DocumentIndex([tmp_path / name for name in ("a/docs", "b/docs", "notes", "y.txt")])
+    assert list(map(index.relative_name, files)) == ["docs (1)/deep/x.txt", "docs (2)/x.txt", "notes/x.txt", "y.txt"]
+    assert DocumentIndex(tmp_path / "a/docs").relative_name(files[0]) == "deep/x.txt"
+    assert DocumentIndex(files[3]).relative_name(files[3]) == "y.txt"

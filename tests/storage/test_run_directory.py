@@ -2,9 +2,11 @@
 
 import os
 import shutil
+from types import SimpleNamespace
 
 import pytest
 from helpers import ROOT, SAMPLE, SMALL, flat, load, run, write_lines
+from huggingface_hub import HfApi, RepoUrl
 
 import run_ensemble
 import run_expert
@@ -132,29 +134,52 @@ def test_the_umask_decides_who_reads_the_weights(flags):
     assert {path.stat().st_mode & 0o777 for path in flags["output_dir"].rglob("*.safetensors")} == {0o640}
 
 
-def test_only_the_model_is_pushed_and_a_failed_push_is_tried_again(flags, monkeypatch):
-    from huggingface_hub import HfApi, RepoUrl
-    from huggingface_hub.utils import filter_repo_objects
+@pytest.fixture
+def hub(monkeypatch):
+    """A stand-in for the Hub. Its first upload fails if `fails` is set."""
+    state = SimpleNamespace(private={"me/open": False}, uploads=[], fails=False)
 
-    out, uploads = flags["output_dir"], []
+    def create(api, name, private, exist_ok):
+        state.private.setdefault(f"me/{name}", private)
+        return RepoUrl(f"https://huggingface.co/me/{name}")
 
-    def upload(hub, folder_path, allow_patterns, revision, **_):
-        files = [path.relative_to(folder_path).as_posix() for path in folder_path.rglob("*")]
-        uploads.append((hub.token, revision, set(filter_repo_objects(files, allow_patterns=allow_patterns))))
-        if len(uploads) == 1:
+    def commit(api, name, operations, revision, **_):
+        files = {each.path_in_repo: each.path_or_fileobj for each in operations}
+        state.uploads.append((api.token, revision, files))
+        if state.fails and len(state.uploads) == 1:
             raise OSError("no connection")
 
-    monkeypatch.setattr(HfApi, "create_repo", lambda hub, name, **_: RepoUrl(f"https://huggingface.co/me/{name}"))
+    monkeypatch.setattr(HfApi, "create_repo", create)
+    monkeypatch.setattr(HfApi, "repo_info", lambda api, name: SimpleNamespace(private=state.private[name]))
     monkeypatch.setattr(HfApi, "create_branch", lambda *_, **__: None)
-    monkeypatch.setattr(HfApi, "upload_folder", upload)
+    monkeypatch.setattr(HfApi, "create_commit", commit)
+    return state
+
+
+def test_only_the_model_is_pushed_and_a_failed_push_is_tried_again(flags, hub):
+    out, hub.fails = flags["output_dir"], True
+    mine = write_lines(out / "README.md", ["my notes"])
     flags |= {"push_to_hub": True, "hub_token": "a-secret-word", "hub_revision": "trial"}
     with pytest.raises(InputError, match="no connection"):
         run(run_expert, **flags)
     assert not (out / "run.json").exists()
     run(run_expert, **flags)
     model = {"README.md", "config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json"}
-    assert uploads == [("a-secret-word", "trial", model)] * 2
+    assert [(token, revision, set(files)) for token, revision, files in hub.uploads] == [
+        ("a-secret-word", "trial", model)
+    ] * 2
+    assert hub.private["me/out"] and load(mine) == "my notes" and b"- qa-experts" in hub.uploads[1][2]["README.md"]
     assert not any(b"a-secret-word" in path.read_bytes() for path in out.rglob("*") if path.is_file())
+
+
+def test_a_public_repository_gets_a_model_only_on_request_and_no_local_path(flags, hub):
+    flags |= {"push_to_hub": True, "hub_model_id": "open", "lora_rank": 1}
+    for asked in ({}, {"hub_private_repo": True}):
+        with pytest.raises(InputError, match="is public"):
+            run(run_expert, **flags, **asked)
+    assert not hub.uploads and not list(flags["output_dir"].glob("checkpoint-*"))
+    run(run_expert, **flags, hub_private_repo="false")
+    assert str(flags["model_name_or_path"]).encode() not in hub.uploads[0][2]["adapter_config.json"]
 
 
 def test_a_run_on_another_drive_is_named_by_its_whole_path(tmp_path, monkeypatch):

@@ -71,7 +71,7 @@ def test_a_stopped_sweep_ends_as_an_unbroken_one_does(start):
     with pytest.raises(InputError, match="another `search`"):
         start(search={"learning_rate": [1e-4]})
     start.questions = "others"
-    with pytest.raises(InputError, match="validation files have changed"):
+    with pytest.raises(InputError, match="eval/tune has changed"):
         start(trials=20)
 
 
@@ -117,3 +117,25 @@ def test_the_missing_extra_is_named(start, monkeypatch):
     monkeypatch.setitem(sys.modules, "optuna", None)
     with pytest.raises(InputError, match=r'pip install ".\[sweep\]"'):
         start()
+
+
+def test_a_changed_training_file_stops_the_sweep_before_the_next_trial(start, tmp_path):
+    train = tmp_path / "train"
+    train.write_text("one")
+    flags = {"validation_file": "tune", "train_file": str(train)}
+    start(trials=1, flags=flags)
+    train.write_text("other")
+    with pytest.raises(InputError, match="train has changed"):
+        start(trials=2, flags=flags)
+    train.write_text("one")
+    assert start.ran == ["trial_001"] and len(start(trials=2, flags=flags)) == 2
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [("a.yaml", "search: {seed: [1]}\nsearch: {max_steps: [1]}"), ("a.json", '{"flags": {"search": 1, "search": 2}}')],
+)
+def test_a_key_that_stands_twice_is_an_error(tmp_path, name, text):
+    (tmp_path / name).write_text(text)
+    with pytest.raises(InputError, match="`search` stands twice"):
+        run(sweep, tmp_path / name)

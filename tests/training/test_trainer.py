@@ -29,7 +29,7 @@ def setting(request, tiny_model, tmp_path):
     trainer = QuestionAnsweringTrainer(
         model=checkpoint.model,
         args=TrainingArguments(tmp_path, use_cpu=True, per_device_eval_batch_size=3),
-        data_collator=Collator(checkpoint.tokenizer.pad_token_id, checkpoint.takes_token_types),
+        data_collator=checkpoint.collator(),
         sampler=None,
         validate=None,
         max_piece_tokens=256,

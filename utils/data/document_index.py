@@ -12,7 +12,8 @@ import pyarrow as pa
 from filelock import FileLock
 
 from ..errors import InputError, first_line, logger, some_of
-from ..files import ParquetFormat, cache_folder, file_hash
+from ..files import STAGING, ParquetFormat, cache_folder, file_hash
+from ..replacing import discard_replacement, finish_replacing, replace_files
 from .documents import Document, check_documents_exist, document_of, find_documents, read_document
 from .examples import Span, digest
 from .passages import PassageRanker, PassageSize, cut_passages
@@ -22,6 +23,7 @@ Documents = PathLike | Iterable[PathLike] | Mapping[str, str]
 """Files and folders, or a mapping of names to texts."""
 
 DEFAULT_SIZE = PassageSize.for_window(384, 128)
+TABLE = "documents.parquet"
 NUMBERS = pa.list_(pa.int32())
 FORMAT = ParquetFormat(
     "indexed documents",
@@ -94,6 +96,16 @@ class DocumentIndex:
     def __getitem__(self, name: str) -> Document:
         return self._entries[name].document
 
+    def relative_name(self, name: str) -> str:
+        """A document's name without the path to its folder. Of several folders and files, each keeps its own name."""
+        for path in self._paths:
+            if Path(name).is_relative_to(path):
+                inside = Path(name).relative_to(path)
+                twins = [other for other in self._paths if other.resolve().name == path.resolve().name]
+                own = path.resolve().name + (f" ({twins.index(path) + 1})" if len(twins) > 1 else "")
+                return (inside if inside.parts and len(self._paths) == 1 else own / inside).as_posix()
+        return name
+
     def best(self, question: str, count: int) -> list[Passage]:
         """The passages that match best. Unless there are only `count` in all, each shares a word with the question."""
         with self._lock:
@@ -153,26 +165,27 @@ class DocumentIndex:
         except InputError as error:
             logger.warning(f"The index is not kept. {error}")
             return
-        with (
-            suppress(InputError, OSError, ValueError, EOFError),  # What is missing or damaged is built again.
-            FileLock(self._cache.with_suffix(".lock")),
-            FORMAT.read(self._cache.with_suffix(".parquet")) as (_, batches),
-        ):
-            entries = [_from_row(row) for batch in batches for row in batch.to_pylist()]
+        # What is missing or damaged is built again.
+        with suppress(InputError, OSError, ValueError, EOFError), FileLock(self._cache.with_suffix(".lock")):
+            finish_replacing(self._cache)
+            discard_replacement(self._cache)
+            with FORMAT.read(self._cache / TABLE) as (_, batches):
+                entries = [_from_row(row) for batch in batches for row in batch.to_pylist()]
             self._use({entry.document.name: entry for entry in entries}, PassageRanker.load(self._cache))
 
     def _save_cache(self) -> None:
         if self._cache is None:
             return
-        table = self._cache.with_suffix(".parquet")
-        try:
-            with FileLock(self._cache.with_suffix(".lock")):
-                table.unlink(missing_ok=True)  # It is written last, and so vouches for the ranker's files.
+        with FileLock(self._cache.with_suffix(".lock")):
+            try:
+                finish_replacing(self._cache)
+                FORMAT.write(self._cache / STAGING / TABLE, map(_as_row, self._entries.values()), {})
                 if self._ranker:
-                    self._ranker.save(self._cache)
-                    FORMAT.write(table, map(_as_row, self._entries.values()), {})
-        except OSError as error:
-            logger.warning(f"The index is not kept: {first_line(error)}")
+                    self._ranker.save(self._cache / STAGING)
+                replace_files(self._cache, filter(Path.is_file, self._cache.iterdir()))
+            except OSError as error:
+                discard_replacement(self._cache)
+                logger.warning(f"The index is not kept: {first_line(error)}")
 
 
 def as_paths(documents: PathLike | Iterable[PathLike]) -> list[Path]:

@@ -1,13 +1,12 @@
 """Questions with their gold answers, and the seeded draws made from them."""
 
 import hashlib
+import itertools
 import json
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum
 from functools import cached_property
-
-from ..errors import InputError
 
 Span = tuple[int, int]
 """A half-open range of characters in the untouched context."""
@@ -49,8 +48,8 @@ class QuestionSet:
     """A named dataset.
 
     If it is `labelled`, a question without answers is unanswerable; otherwise the labels are hidden.
-    If it `may_abstain`, the empty answer is allowed, and it is scored by the rules of SQuAD 2.0.
-    A `language` replaces SQuAD's way of comparing texts.
+    If it `may_abstain`, the empty answer is allowed. A stage sets that alike for all of its datasets.
+    A `language` says how texts are compared. Without one, the script of each question's context decides.
     """
 
     name: str
@@ -68,10 +67,24 @@ class QuestionSet:
         return [example.id for example in self.examples]
 
     @cached_property
+    def has_unanswerable(self) -> bool:
+        """Whether some of its questions are labelled as having no answer."""
+        return self.labelled and not all(example.answers for example in self.examples)
+
+    @property
+    def version_2(self) -> bool:
+        """Whether it is scored by the rules of SQuAD 2.0."""
+        return self.may_abstain or self.has_unanswerable
+
+    @cached_property
     def passage_keys(self) -> list[str]:
-        """For each question, a hash of its context that ignores case and spacing."""
-        keys = {text: digest([text.casefold().split()])[:16] for text in {example.context for example in self.examples}}
+        """The `passage_key` of each question's context."""
+        keys = {text: passage_key(text) for text in {example.context for example in self.examples}}
         return [keys[example.context] for example in self.examples]
+
+    def take(self, mask: Iterable[bool]) -> "QuestionSet":
+        """The questions for which the mask is true."""
+        return replace(self, examples=list(itertools.compress(self.examples, mask)))
 
     @cached_property
     def fingerprint(self) -> str:
@@ -89,6 +102,11 @@ def digest(values: Iterable[object]) -> str:
     return state.hexdigest()[:32]
 
 
+def passage_key(text: str) -> str:
+    """A hash that ignores case and spacing. Splits, folds, intervals and marks all take equal keys for one passage."""
+    return digest([text.casefold().split()])[:16]
+
+
 def sample_by_hash(keys: Iterable[str], count: int, seed: int) -> set[str]:
     """Draw `count` of the keys. The draw is by hash, so neither their order nor a library's version matters."""
     return set(sorted(set(keys), key=lambda key: digest([seed, key]))[:count])
@@ -99,31 +117,18 @@ def draw_questions(questions: QuestionSet, count: int | None, seed: int) -> Ques
     if count is None or count >= len(questions):
         return questions
     drawn = sample_by_hash(questions.ids, count, seed)
-    return replace(questions, examples=[example for example in questions.examples if example.id in drawn])
+    return questions.take(identifier in drawn for identifier in questions.ids)
 
 
-def held_out_keys(keys: Collection[str], share: float, seed: int, unit: str, name: str) -> set[str]:
-    """Draw a share of a dataset's distinct contexts or pages, leaving at least one on each side."""
-    if len(keys) < 2:
-        raise InputError(f"--validation_split needs two or more {unit}, and {name} has one.")
-    return sample_by_hash(keys, min(max(round(share * len(keys)), 1), len(keys) - 1), seed)
-
-
-def hold_out(questions: QuestionSet, share: float, seed: int) -> tuple[QuestionSet, QuestionSet]:
-    """Split into (kept, held out) by whole contexts, so that no passage is on both sides."""
-    held = held_out_keys({example.context for example in questions.examples}, share, seed, "contexts", questions.name)
-    return partition_by_context(questions, held)
-
-
-def partition_by_context(questions: QuestionSet, held: Collection[str]) -> tuple[QuestionSet, QuestionSet]:
-    """(the questions on other contexts, those on the `held` ones)."""
-    return (
-        replace(questions, examples=[example for example in questions.examples if example.context not in held]),
-        replace(questions, examples=[example for example in questions.examples if example.context in held]),
-    )
+def held_out_keys(names: Sequence[str], keys: Sequence[str], share: float, seed: int) -> set[str]:
+    """Draw a share of the distinct passage `keys`, each by the first of its names. Both sides get at least one."""
+    first_name = {key: name for name, key in sorted(zip(names, keys, strict=True), reverse=True)}
+    drawn = sample_by_hash(first_name.values(), min(max(round(share * len(first_name)), 1), len(first_name) - 1), seed)
+    return {key for key, name in first_name.items() if name in drawn}
 
 
 def context_folds(contexts: Iterable[str], count: int, first: Collection[str] = ()) -> dict[str, int]:
-    """Deal contexts out to `count` folds. Those in `first` are dealt first, so that no fold holds all of them."""
+    """Deal passages out to `count` folds. Those in `first` are dealt first, so that no fold holds all of them."""
     order = sorted(set(contexts), key=lambda context: (context not in first, digest([context])))
-    return {context: number % count for number, context in enumerate(order)}
+    numbers: dict[str, int] = {}
+    return {context: numbers.setdefault(passage_key(context), len(numbers)) % count for context in order}

@@ -19,7 +19,7 @@ BlankAnswers = Literal["unanswerable", "unlabelled"]
 Question = tuple[str, str, Record]
 """A question's location in its file, its context, and its other fields under the standard names."""
 
-ENCODING_HELP = "Of text files, such as cp1251. UTF-8, UTF-16 and Windows-1252 need no flag."
+ENCODING_HELP = "Of text files, such as cp1254. Unicode and the common code pages need no flag."
 FROM_PANDAS = 'From pandas, save it with to_json(orient="records").'
 
 

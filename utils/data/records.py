@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ..errors import InputError, first_line, some_of
-from ..files import file_hash
+from ..files import cache_folder, file_hash
 from .columns import Columns
 from .fields import Located
 from .json_files import json_values
@@ -81,14 +81,16 @@ def source_fingerprint(location: Path | HubSplit) -> str:
 def _hub_split(hub: HubSplit) -> Any:
     import datasets  # Takes a second, which the evaluation-only scripts need not pay.
 
+    # A folder's own files are private. What comes from the Hub stays where `datasets` has it.
+    cache = str(cache_folder(hub.cache_dir, "datasets")) if Path(hub.repository).is_dir() else hub.cache_dir
     try:
         # Given only `split`, the loader would fetch and convert all the others too.
-        files = datasets.load_dataset_builder(hub.repository, hub.config, cache_dir=hub.cache_dir).config.data_files
+        files = datasets.load_dataset_builder(hub.repository, hub.config, cache_dir=cache).config.data_files
         wanted = {name: list(files[name]) for name in re.findall(r"\w+", hub.split) if name in (files or ())}
         options = {"data_files": wanted, "verification_mode": "no_checks"} if wanted else {}
         if files and not wanted and hub.split != "all":
             raise ValueError(f"Its splits are {', '.join(files)}.")
-        return datasets.load_dataset(hub.repository, hub.config, split=hub.split, cache_dir=hub.cache_dir, **options)
+        return datasets.load_dataset(hub.repository, hub.config, split=hub.split, cache_dir=cache, **options)
     except Exception as error:  # The loader raises a dozen unrelated types.
         raise InputError(
             f"{hub} could not be loaded: {first_line(error)} Check the id, the split and your connection."

@@ -1,16 +1,14 @@
 """Read a stage's training, validation and test data, as its flags ask."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from ..errors import InputError, check_range, logger
 from .columns import parse_columns
-from .examples import QuestionSet, draw_questions, held_out_keys, partition_by_context
+from .examples import QuestionSet, draw_questions, held_out_keys
 from .formats import LayoutArguments
-from .languages import warn_of_script
-from .overlap import passages_of, sharing
 from .sources import HubSplit, Source
 
 FILE_FLAGS = {"train": "train_file", "eval": "validation_file", "predict": "test_file"}
@@ -44,14 +42,26 @@ class DataArguments(LayoutArguments):
         default=None, metadata={"help": "Share of each training set's contexts to hold out for validation."}
     )
     version_2_with_negative: bool = field(
-        default=False,
-        metadata={"help": "Allow the empty answer on every dataset. Unanswerable questions turn this on for theirs."},
+        default=False, metadata={"help": "Take a blank answer to mean that there is none, and let the run abstain."}
+    )
+    handle_impossible_answer: bool | None = field(
+        default=None,
+        metadata={
+            "help": "Whether the run may abstain. By default, if a training or validation question has no answer."
+        },
     )
 
     def __post_init__(self) -> None:
         check_range(self, "max_train_samples", "max_eval_samples", "max_predict_samples", least=1)
         if self.validation_split is not None and not 0 < self.validation_split < 1:
             raise InputError("--validation_split is a share between 0 and 1, such as 0.1.")
+
+    def abstains(self, datasets: Sequence[QuestionSet], inherited: bool) -> bool:
+        """The run's one decision, from its training and validation `datasets`. Without any, it is `inherited`."""
+        if self.handle_impossible_answer is not None:
+            return self.handle_impossible_answer
+        found = any(questions.has_unanswerable for questions in datasets) if datasets else inherited
+        return found or self.version_2_with_negative
 
     def limit(self, split: str) -> int | None:
         """The --max_*_samples of a split."""
@@ -82,11 +92,15 @@ class DataArguments(LayoutArguments):
 
 
 def read_splits(
-    data: DataArguments, wanted: set[str], cache_dir: str | None = None, has_teacher: bool = False
+    data: DataArguments,
+    wanted: set[str],
+    cache_dir: str | None = None,
+    has_teacher: bool = False,
+    model_abstains: bool = False,
 ) -> Splits:
     """Read the `wanted` splits, hold out a part for validation, and draw the --max_*_samples.
 
-    With a teacher, the training questions need no answers.
+    With a teacher, the training questions need no answers. `model_abstains` is what the starting checkpoint does.
     """
     sources = data.sources_by_split(wanted, cache_dir)
     data.check_language_names([source.name for split in sources for source in sources[split]])
@@ -97,14 +111,12 @@ def read_splits(
     for names in ([dataset.name.casefold() for dataset in datasets] for datasets in read.values()):
         if repeated := [name for name in names if names.count(name) > 1]:
             raise InputError(f"A file's unlabelled part is named {repeated[0]}, as another file is. Use NAME=SOURCE.")
-    # Hidden labels cannot show whether a test set has unanswerable questions, so it follows the other data.
-    others_abstain = any(questions.may_abstain for questions in read["train"] + read["eval"])
+    abstains = data.abstains(read["train"] + read["eval"], model_abstains)  # The test files decide nothing.
 
     def draw(questions: QuestionSet, split: str) -> QuestionSet:
-        abstains = data.version_2_with_negative or (questions.may_abstain if questions.labelled else others_abstain)
         return replace(draw_questions(questions, data.limit(split), data.subset_seed), may_abstain=abstains)
 
-    return arrange_splits(read, data, wanted, draw, "contexts", _contexts, partition_by_context)
+    return arrange_splits(read, data, wanted, draw, "contexts", _contexts)
 
 
 def arrange_splits(
@@ -113,24 +125,25 @@ def arrange_splits(
     wanted: set[str],
     draw: Callable[[Any, str], Any],
     unit: str,
-    units_of: Callable[[Any], Iterable[str]],
-    partition: Callable[[Any, set[str]], tuple[Any, Any]],
+    units_of: Callable[[Any], Sequence[str]],
 ) -> dict[str, list[Any]]:
     """From datasets of questions or pages as they were read, to those that a stage uses.
 
     A share of each training set's contexts or pages, the `unit`, is held out of all of them. The `wanted` datasets are
-    then cut by `draw`, and the user is warned of passages that two splits share.
+    then cut by `draw`.
     """
     if share := data.validation_split:
-        draws = (
-            held_out_keys(set(units_of(part)), share, data.subset_seed, unit, part.name)
-            for part in read["train"]
-            if part.labelled
-        )
-        held = set[str]().union(*draws)
+        held: set[str] = set()
+        for part in filter(lambda part: part.labelled, read["train"]):
+            if len(set(part.passage_keys)) < 2:
+                raise InputError(f"--validation_split needs two or more {unit}, and {part.name} has one.")
+            held |= held_out_keys(units_of(part), part.passage_keys, share, data.subset_seed)
         if not held:
             raise InputError("--validation_split needs a training file that has answers.")
-        pairs = [partition(dataset, held) for dataset in read["train"]]
+        pairs = [
+            [part.take((key in held) == side for key in part.passage_keys) for side in (False, True)]
+            for part in read["train"]
+        ]
         if emptied := [kept.name for kept, _ in pairs if not len(kept)]:
             raise InputError(f"All {unit} of {emptied[0]} are held out, by it or by another file. Lower the share.")
         read = read | {
@@ -139,11 +152,6 @@ def arrange_splits(
         }
     splits = {split: [draw(dataset, split) for dataset in read[split] if split in wanted] for split in read}
     check_submission_ids({dataset.name: dataset.ids for dataset in splits["predict"] if not dataset.labelled})
-    trained, validated = passages_of(splits["train"]), passages_of(splits["eval"])
-    for split in ("eval", "predict"):
-        sharing(splits[split], trained, f"--{FILE_FLAGS[split]}", "the training data")
-    scored = [dataset for dataset in splits["predict"] if dataset.labelled]
-    sharing(scored, validated - trained, "--test_file", "the validation files")
     return splits
 
 
@@ -161,7 +169,6 @@ def _read(source: Source, split: str, data: DataArguments, has_teacher: bool) ->
     parts = [questions, aside] if takes_unlabelled and repairs.unlabelled else [questions]
     if split == "train":
         return [replace(part, examples=[example for example in part.examples if example.question]) for part in parts]
-    warn_of_script(questions)
     if not questions.labelled:
         logger.info(f"{source.name} has no answers, so it is predicted and not scored.")
     return parts

@@ -1,4 +1,4 @@
-"""Open a file as people really save it: gzipped or not, in UTF-8, UTF-16 or Windows-1252, with any line ends."""
+"""Open a file as people really save it: gzipped or not, in Unicode or a common code page, with any line ends."""
 
 import codecs
 import gzip
@@ -11,14 +11,17 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import charset_normalizer
+import chardet
 
 from .. import limits
-from ..errors import InputError, logger
+from ..errors import InputError
 from .pipes import rereadable
 
 BLOCK = 2**20
 NAME_THE_ENCODING = "Save it as UTF-8, or name its encoding with --encoding."
+# The more code pages there are to choose from, the less a short text can tell them apart.
+ENCODINGS = """utf-8 utf-8-sig utf-16 utf-16-le utf-16-be utf-32 cp1252 cp1250 cp1251 cp1253 cp1255 cp1256 koi8-r
+    cp932 cp949 gb18030 big5""".split()  # noqa: SIM905
 
 
 @contextmanager
@@ -51,13 +54,22 @@ def check_whole_size(path: Path) -> None:
         )
 
 
+def encoding_of(data: bytes) -> str:
+    """The encoding of a whole file's bytes."""
+    as_utf_8 = data.decode("utf-8", "replace")
+    damaged = as_utf_8.count("\ufffd")
+    # A code page would fit UTF-8 with a stray byte in it too, and garble all its other letters.
+    if len(as_utf_8) - len(as_utf_8.encode("ascii", "ignore")) > 2 * damaged:
+        return "utf-8"
+    return chardet.detect(data, max_bytes=len(data) or 1, include_encodings=ENCODINGS)["encoding"] or "utf-8"
+
+
 class Text:
-    """A stream's text, decoded block by block. Line ends become \\n."""
+    """A stream's text, decoded block by block. Line ends become \\n. Without an `encoding` it must be Unicode."""
 
     def __init__(self, stream: Any, path: Path, encoding: str | None = None) -> None:
         self.path, self._stream = path, stream
         self._encoding = encoding or json.detect_encoding(stream.peek(4)[:4])  # UTF-8, -16 or -32
-        self._may_be_legacy = not encoding and self._encoding == "utf-8"
         try:
             "".encode(self._encoding)
         except LookupError:
@@ -65,7 +77,7 @@ class Text:
 
     def head(self, size: int) -> str:
         """The first `size` characters, for telling the format."""
-        characters = itertools.chain.from_iterable(self._blocks(warns=False))
+        characters = itertools.chain.from_iterable(self._blocks())
         return "".join(itertools.islice(characters, size))
 
     def whole(self) -> str:
@@ -97,43 +109,30 @@ class Text:
                     number, size, chunks = number + 1, 0, []
             yield lines
 
-    def _blocks(self, warns: bool = True) -> Iterator[str]:
-        """Text that is valid UTF-8 is never guessed at: charset_normalizer takes some Chinese for Windows-1252."""
+    def _blocks(self) -> Iterator[str]:
         decoder = codecs.getincrementaldecoder(self._encoding)()
         newlines, line = io.IncrementalNewlineDecoder(None, translate=True), 1
         for block in itertools.chain(iter(lambda: self._stream.read1(BLOCK), b""), [b""]):
             try:
                 text = decoder.decode(block, final=not block)
             except UnicodeDecodeError as error:
-                before = error.object[: error.start]
-                if not (self._may_be_legacy and before.isascii()):
-                    line += before.count(b"\n")
-                    raise InputError(
-                        f"{self.path}, line {line}: it mixes {self._encoding.upper()} with other bytes, or is cut. "
-                        + NAME_THE_ENCODING
-                    ) from None
-                self._encoding = _legacy_encoding(error.object, self.path, warns)
-                decoder = codecs.getincrementaldecoder(self._encoding)()
-                text = decoder.decode(error.object)
-            self._may_be_legacy &= text.isascii()
+                line += error.object[: error.start].count(b"\n")
+                raise InputError(
+                    f"{self.path}, line {line}: it mixes {self._encoding.upper()} with other bytes, or is cut. "
+                    + NAME_THE_ENCODING
+                ) from None
             line += text.count("\n")
             yield newlines.decode(text, final=not block)
 
 
-def _legacy_encoding(sample: bytes, path: Path, warns: bool) -> str:
-    """The encoding of bytes that are not Unicode. Short texts cannot tell the other code pages from one another."""
-    match = charset_normalizer.from_bytes(sample, cp_isolation=["cp1252"], threshold=0.5).best()
-    if match is None:
-        raise InputError(f"{path} is in an encoding other than UTF-8, UTF-16 and Windows-1252. {NAME_THE_ENCODING}")
-    if warns:
-        logger.warning(f"{path} is not UTF-8, and is read as Windows-1252. If it is not, pass --encoding.")
-    return match.encoding
-
-
 @contextmanager
 def open_text(path: Path, encoding: str | None = None) -> Iterator[Text]:
-    """Open a file as `Text`."""
+    """Open a file as `Text`. Its encoding is told from all of its bytes, since the first ones may be plain ASCII."""
     with open_bytes(path) as stream:
+        if not encoding and len(data := stream.read(limits.DETECTED_BYTES + 1)) <= limits.DETECTED_BYTES:
+            encoding = encoding_of(data)
+        data = b""
+        stream.seek(0)
         yield Text(stream, path, encoding)
 
 

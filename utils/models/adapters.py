@@ -3,7 +3,6 @@
 Its folder has peft's two files, and `adapter_base.json`, which finds the base after a move and notices if it changes.
 """
 
-import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,13 +12,11 @@ from typing import Any
 from safetensors.torch import load_file, save_file
 from torch import nn
 
-from ..data.json_files import read_json
 from ..errors import InputError
 from ..files import relative_path, write_json
-from ..storage.run_directory import read_stored_json
-from ..storage.run_files import ADAPTER_BASE, ADAPTER_CONFIG, ADAPTER_WEIGHTS
+from ..storage.lineage import ADAPTER_VERSION
+from ..storage.run_files import ADAPTER_BASE, ADAPTER_WEIGHTS
 
-FORMAT_VERSION = 1
 _SWITCH = threading.RLock()  # A shared model has one active adapter at a time.
 
 
@@ -59,7 +56,7 @@ def save_adapter(model: Any, folder: Path) -> None:
     save_file(get_peft_model_state_dict(model, save_embedding_layers=False), folder / ADAPTER_WEIGHTS, {"format": "pt"})
     base = Path(model.adapter_base["name"])
     link = relative_path(base, folder) if base.is_absolute() else None
-    write_json(folder / ADAPTER_BASE, {"format_version": FORMAT_VERSION, **model.adapter_base, "path": link})
+    write_json(folder / ADAPTER_BASE, {"format_version": ADAPTER_VERSION, **model.adapter_base, "path": link})
 
 
 def restore_adapter(model: Any, folder: Path) -> None:
@@ -67,19 +64,6 @@ def restore_adapter(model: Any, folder: Path) -> None:
     from peft import set_peft_model_state_dict
 
     set_peft_model_state_dict(model, load_file(folder / ADAPTER_WEIGHTS))
-
-
-def base_of(folder: Path) -> tuple[str, str, str | None]:
-    """An adapter's base model, its revision, and the fingerprint that it had, if these scripts saved the adapter."""
-    if not (folder / ADAPTER_BASE).exists():
-        config = read_json(folder / ADAPTER_CONFIG)
-        return config["base_model_name_or_path"], config.get("revision") or "main", None
-    base = read_stored_json(folder / ADAPTER_BASE, FORMAT_VERSION)
-    beside = os.path.normpath(folder.resolve() / base["path"]) if base["path"] else base["name"]
-    name = beside if Path(beside).is_dir() else base["name"]
-    if base["path"] and not Path(name).is_dir():
-        raise InputError(f"{folder} is an adapter for the model in {beside}, which is gone. Put it back.")
-    return name, base["revision"], base["weights_fingerprint"]
 
 
 def load_adapter(model: Any, folder: Path) -> tuple[Any, str]:

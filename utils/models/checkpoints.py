@@ -1,6 +1,6 @@
 """Load a question-answering checkpoint with its tokenizer, and call it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -8,18 +8,21 @@ from typing import Any
 
 import torch
 import transformers
+from safetensors.torch import load_file
 from torch import Tensor, nn
 from transformers import AutoConfig, AutoModelForQuestionAnswering, AutoTokenizer
 from transformers.utils import cached_file
 
-from ..errors import InputError, first_line, logger, some_of
+from ..errors import InputError, first_line, some_of
 from ..numerics import Floats
 from ..pages.candidates import PageInput
-from ..storage.run_directory import STARTED
+from ..storage.lineage import base_of
+from ..storage.run_directory import read_record_if_any
+from ..storage.run_files import ADAPTER_WEIGHTS
 from ..storage.weights import is_adapter, refuse_bundle, weights_fingerprint
-from .adapters import base_of, has_adapter, load_adapter, restore_adapter
-from .batching import MODEL_INPUTS, Batch, Collator
-from .families import TOKEN_TYPES, accepts_token_types, check_length, choose_inputs, freeze_lowest
+from .adapters import has_adapter, load_adapter, restore_adapter
+from .batching import Batch, Collator
+from .families import call_model, check_length, choose_inputs, encode_pairs, freeze_lowest, takes_token_types
 from .inference import LogitsFunction
 from .int8 import PROBE, EvenedLinear, Int8Linear, quantize
 from .page_model import (
@@ -68,26 +71,16 @@ class Checkpoint:
     folder: Path = Path()  # Where its files are.
     adapter: str | None = None  # Which of the model's adapters it is, if that is shared.
 
-    @property
-    def takes_token_types(self) -> bool:
-        """Whether the model is told which tokens are the question's and which the context's."""
-        noted = getattr(self.model.config, TOKEN_TYPES, None)
-        return accepts_token_types(self.model, self.tokenizer) if noted is None else noted
-
-    def check_length(self, max_seq_length: int) -> None:
-        """Refuse windows that are longer than the model can read."""
-        check_length(self.model.config, max_seq_length)
-
     def collator(self, length: int | None = None, every_occurrence: bool = False) -> Collator:
         """What pads this model's windows into batches."""
-        return Collator(self.tokenizer.pad_token_id or 0, self.takes_token_types, length, every_occurrence)
+        return Collator(
+            self.tokenizer.pad_token_id or 0, takes_token_types(self.model, self.tokenizer), length, every_occurrence
+        )
 
     def to_int8(self, kind: type[Int8Linear | EvenedLinear] = Int8Linear) -> None:
         """Quantise the model, or only even it out for that. After this it can neither be trained nor saved."""
-        probe = self.tokenizer(*PROBE, return_tensors="pt", return_token_type_ids=self.takes_token_types)
-        length = getattr(self.model.config, "max_position_embeddings", 512) - 2
         model = self.model.merge_and_unload() if has_adapter(self.model) else self.model  # It merges in place.
-        quantize(model, {name: ids[:, :length] for name, ids in probe.items()}, kind)
+        quantize(model, encode_pairs(model, self.tokenizer, [PROBE]), kind)
 
 
 def load_checkpoint(
@@ -105,8 +98,7 @@ def load_checkpoint(
     `shared` is given, which then keeps one copy of each base for all of its adapters.
     """
     name = arguments.model_name_or_path
-    if (Path(name) / STARTED).exists():
-        raise InputError(f"The run in {name} has not finished. Let it end, or start its command again.")
+    read_record_if_any(Path(name))  # It refuses a run that has not finished.
     refuse_bundle(Path(name))
     if not Path(name).is_dir() and (name.startswith((".", "/", "~")) or name.count("/") > 1):
         raise InputError(f"--model_name_or_path {name}: no such directory.")
@@ -154,11 +146,8 @@ def load_checkpoint(
     if for_pages or head:
         add_markup_tokens(model, tokenizer)
         add_type_head(model, head)
-    elif report["missing_keys"] and not trains:
-        logger.warning(
-            f"{name} is not trained for question answering, so its answers will be random. "
-            f"It lacks {some_of(sorted(report['missing_keys']))}."
-        )
+    if not (trains or (for_pages and not head)):
+        check_trained(name, report["missing_keys"])
     if trains and arguments.freeze_layers is not None:
         freeze_lowest(model, arguments.freeze_layers)
     return Checkpoint(
@@ -186,6 +175,9 @@ def _load_adapted(
     with loading(str(folder)):
         model, adapter = load_adapter(base.model, folder)
     check_finite(model, str(folder))
+    if not trains:
+        saved = load_file(folder / ADAPTER_WEIGHTS)
+        check_trained(str(folder), (key for key in base.missing if not any(name.endswith(key) for name in saved)))
     adapted = Checkpoint(model, base.tokenizer, weights_fingerprint(folder), folder=folder, adapter=adapter)
     if shared is not None:
         model.requires_grad_(True)  # Autocast keeps its half-precision copy only of such weights.
@@ -195,6 +187,15 @@ def _load_adapted(
     if trains and arguments.freeze_layers is not None:
         freeze_lowest(merged, arguments.freeze_layers)
     return replace(adapted, model=merged, adapter=None)
+
+
+def check_trained(name: str, missing: Iterable[str]) -> None:
+    """Refuse to answer with a model whose files lack some weights. Those would be random, and so would its answers."""
+    if missing := sorted(missing):
+        raise InputError(
+            f"{name} is not trained for question answering: it lacks {some_of(missing)}. Train it first, with "
+            "--train_file and --do_train, or take a trained model such as deepset/tinyroberta-squad2."
+        )
 
 
 def _start_on_pages(model: Any, page_input: PageInput, is_reader: bool) -> None:
@@ -266,8 +267,7 @@ def logits_function(model: nn.Module, device: torch.device | None) -> LogitsFunc
 
 def model_logits(model: nn.Module, batch: Batch) -> tuple[Tensor, Tensor | None]:
     """(windows, tokens, 2) start and end logits with -inf at padding, and for pages (windows, 5) type logits."""
-    inputs = {name: batch[name] for name in MODEL_INPUTS if name in batch}
-    output = model(**inputs, output_hidden_states="answer_type" in batch)
+    output = call_model(model, batch, output_hidden_states="answer_type" in batch)
     spans = torch.stack([output["start_logits"], output["end_logits"]], dim=-1).float()
     types = output["type_logits"].float() if "answer_type" in batch else None
     return spans.masked_fill(batch["attention_mask"][..., None] == 0, -torch.inf), types

@@ -1,6 +1,7 @@
 """Where model families differ: their inputs, their longest window, and which weights lie below a layer."""
 
 import inspect
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +9,9 @@ from torch import nn
 
 from ..errors import InputError
 from ..storage.lineage import run_folder
-from ..storage.run_directory import STARTED, read_record_if_any
+from ..storage.run_directory import read_record
+from .adapters import has_adapter
+from .batching import MODEL_INPUTS
 
 TOKEN_TYPES = "reads_token_types"  # A key of config.json, so that it travels with the weights.
 ABOVE_THE_LAYERS = ("final", "ln_f", "pooler")
@@ -16,9 +19,32 @@ ABOVE_THE_LAYERS = ("final", "ln_f", "pooler")
 
 def accepts_token_types(model: Any, tokenizer: Any) -> bool:
     """Whether the model has embeddings for token types, and the tokenizer's pair template gives it two."""
-    accepted = "token_type_ids" in inspect.signature(model.forward).parameters
+    accepted = (
+        "token_type_ids"
+        in inspect.signature((model.get_base_model() if has_adapter(model) else model).forward).parameters
+    )
     two_types = len(set(tokenizer.backend_tokenizer.encode("a", "b").type_ids)) > 1
     return accepted and two_types and getattr(model.config, "type_vocab_size", 2) > 1
+
+
+def call_model(model: Any, batch: Mapping[str, Any], **options: Any) -> Any:
+    """Every model is called through here. peft's wrapper is passed by, since some of its kinds drop the token types."""
+    inner = model.get_base_model() if has_adapter(model) else model
+    return inner(**{name: batch[name] for name in MODEL_INPUTS if name in batch}, **options)
+
+
+def encode_pairs(model: Any, tokenizer: Any, pairs: Sequence[tuple[str, str]]) -> Any:
+    """Pairs of a question and a short text as a batch. Left to themselves, some tokenizers leave out the types."""
+    options = {"padding": True, "truncation": True, "max_length": longest_window(model.config) or 512}
+    return tokenizer(
+        list(pairs), return_token_type_ids=takes_token_types(model, tokenizer), return_tensors="pt", **options
+    )
+
+
+def takes_token_types(model: Any, tokenizer: Any) -> bool:
+    """Whether the model is told which tokens are the question's and which the context's."""
+    noted = getattr(model.config, TOKEN_TYPES, None)
+    return accepts_token_types(model, tokenizer) if noted is None else noted
 
 
 def choose_inputs(model: Any, tokenizer: Any, folder: Path) -> None:
@@ -26,7 +52,7 @@ def choose_inputs(model: Any, tokenizer: Any, folder: Path) -> None:
     if hasattr(model.config, TOKEN_TYPES):
         return
     setattr(model.config, TOKEN_TYPES, accepts_token_types(model, tokenizer))
-    if (run_folder(folder) / STARTED).exists() or read_record_if_any(run_folder(folder)):
+    if read_record(run_folder(folder)):
         read_as_version_0_1(model, tokenizer)
 
 

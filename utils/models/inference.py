@@ -51,11 +51,16 @@ def window_outputs(
             yield indices[number], (spans[number, : row["length"]], None if types is None else types[number])
 
 
+def check_logits(windows: Sequence[Floats]) -> None:
+    """Refuse logits that are NaN or infinite."""
+    if not all(np.isfinite(window).all() for window in windows):
+        raise InputError("The model gave logits that are not finite. Try --precision fp32, or train at a lower rate.")
+
+
 def by_question(windows: "Windows | WindowList", outputs: dict[int, WindowOutput]) -> DatasetLogits:
     """The outputs as saved logits: those of the context tokens, and each window's null logits and normalisers."""
     logits, types = ([outputs[index][part] for index in range(len(windows))] for part in (0, 1))
-    if not all(np.isfinite(window).all() for window in logits):
-        raise InputError("The model gave logits that are not finite. Try --precision fp32, or train at a lower rate.")
+    check_logits(logits)
     offsets = [flat.reshape(-1, 2) for flat in windows.column("offsets")]
     starts, nulls = windows.column("context_start"), windows.column("null_position")
     cuts = np.searchsorted(windows.column("example"), np.arange(len(windows.questions) + 1))

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from .families import call_model
 from .hardware import cpu_has
 
 # An encoder's few huge channels are the same for every text, so one passage finds them. A fixed one keeps the
@@ -89,7 +90,7 @@ def quantize(model: Any, probe: dict[str, Tensor], kind: type[Int8Linear | Evene
         layer.register_forward_pre_hook(lambda called, inputs: seen[called].append(inputs[0].flatten(end_dim=-2)))
         for layer in layers
     ]
-    encoder(**probe)
+    call_model(encoder, probe)
     for hook in hooks:
         hook.remove()
     for layer, inputs in seen.items():

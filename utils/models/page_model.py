@@ -22,6 +22,7 @@ from ..data.examples import AnswerType
 from ..pages.candidates import PageInput
 from ..pages.layout import MARKUP
 from ..storage.weights import weight_files
+from .families import call_model, encode_pairs
 
 HEAD = "answer_type_head"
 RELEVANCE = "relevance_head"
@@ -72,7 +73,8 @@ def take_relevance_head(model: Any, tokenizer: Any, name: str, **options: Any) -
     """Copy the head of the cross-encoder `name`, if two layers on the first token give just its score."""
     original = AutoModelForSequenceClassification.from_pretrained(name, dtype=torch.float32, **options).eval()
     layers = [layer for layer in original.modules() if isinstance(layer, nn.Linear)][-2:]
-    output = original(**tokenizer("Who won?", "Mira won the race.", return_tensors="pt"), output_hidden_states=True)
+    probe = encode_pairs(original, tokenizer, [("Who won?", "Mira won the race.")])
+    output = call_model(original, probe, output_hidden_states=True)
     first_token = output.hidden_states[-1][:, 0]
     for activation, function in ACTIVATIONS.items():
         head = nn.Sequential(layers[0], function(), layers[1])

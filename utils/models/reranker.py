@@ -8,7 +8,7 @@ from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
 from ..errors import InputError
 from .checkpoints import loading
-from .families import longest_window
+from .families import call_model, encode_pairs
 
 PASSAGES_A_BATCH = 8
 
@@ -30,11 +30,11 @@ class Reranker:
     @torch.no_grad()
     def scores(self, question: str, passages: Sequence[str]) -> list[float]:
         """The log-odds that each passage is relevant."""
-        device, length = self._model.device, longest_window(self._model.config) or 512
+        device = self._model.device
         scores: list[float] = []
         with torch.autocast(device.type, self._dtype, enabled=self._dtype is not None):
             for first in range(0, len(passages), PASSAGES_A_BATCH):
                 pairs = [(question, text) for text in passages[first : first + PASSAGES_A_BATCH]]
-                inputs = self._tokenizer(pairs, padding=True, truncation=True, max_length=length, return_tensors="pt")
-                scores += self._model(**inputs.to(device)).logits[:, 0].float().tolist()
+                inputs = encode_pairs(self._model, self._tokenizer, pairs).to(device)
+                scores += call_model(self._model, inputs).logits[:, 0].float().tolist()
         return scores

@@ -33,7 +33,9 @@ class WindowArguments:
         default=384, metadata={"help": "Tokens in a window, question included. Lower it if memory runs out."}
     )
     doc_stride: int = field(default=128, metadata={"help": "Context tokens that neighbouring windows share."})
-    max_query_length: int = field(default=64, metadata={"help": "Tokens kept of a question."})
+    max_query_length: int | None = field(
+        default=None, metadata={"help": "Cut questions to this many tokens. If not given, half a window is read."}
+    )
 
     def __post_init__(self) -> None:
         check_range(self, "doc_stride", least=0)
@@ -69,7 +71,17 @@ class Windower:
                 f"or raise the length to at least {settings.doc_stride + specials + LEAST_SPARE_TOKENS}."
             )
         # A quarter of what the overlap leaves always goes to new context, so that windows advance.
-        self.question_limit = min(settings.max_query_length, spare - spare // 4)
+        self._least_step, half = spare // 4, min(settings.max_seq_length // 2, self._room - spare // 4)
+        self.question_limit = min(settings.max_query_length or half, max(half, spare - self._least_step))
+
+    def check_question(self, question: str, place: str) -> None:
+        """Refuse a question that would be cut, unless that very cut was asked for."""
+        length = len(self._backend().encode(question, add_special_tokens=False))
+        if length > self.question_limit != self.settings.max_query_length:
+            raise InputError(
+                f"{place}: the question has {length:,} tokens, and windows of {self.settings.max_seq_length} have room "
+                f"for {self.question_limit}. Shorten it, or move its background into the context."
+            )
 
     @cached_property
     def fingerprint(self) -> str:
@@ -112,7 +124,8 @@ class Windower:
         self, example: Example, question: list[int], context: list[int], offsets: Ints
     ) -> Iterator[dict[str, Any]]:
         kept = question[: self.question_limit]
-        size, overlap = self._room - len(kept), self.settings.doc_stride
+        size = self._room - len(kept)
+        overlap = min(self.settings.doc_stride, size - self._least_step)  # Less only beside a very long question.
         answers = dict.fromkeys(tokens for span in example.spans if (tokens := _token_range(offsets, span)))
         unknown_at_edge = any(
             context[token] == self._tokenizer.unknown_id and not start <= offsets[token, 0] < offsets[token, 1] <= end

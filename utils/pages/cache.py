@@ -92,7 +92,7 @@ class PageSet:
 
     @property
     def passage_keys(self) -> list[str]:
-        """For each page, a hash of its question and of the start of its text."""
+        """Each page's `passage_key`."""
         return [file.keys[number] for _, file, number in self.entries]
 
     @property
@@ -100,16 +100,14 @@ class PageSet:
         """A hash of the files' content, and of which of their pages are in the set."""
         return digest([self.content, self.ids])
 
-    def split(self, count: int, seed: int) -> tuple["PageSet", "PageSet"]:
-        """(a seeded draw of `count` pages, the rest)."""
-        return self.partition(sample_by_hash(self.ids, count, seed))
+    def draw(self, count: int, seed: int) -> "PageSet":
+        """A seeded draw of `count` pages."""
+        drawn = sample_by_hash(self.ids, count, seed)
+        return self.take(page_id in drawn for page_id in self.ids)
 
-    def partition(self, ids: set[str]) -> tuple["PageSet", "PageSet"]:
-        """(the pages with these ids, the rest)."""
-        return (
-            replace(self, entries=[entry for entry in self.entries if entry[0] in ids]),
-            replace(self, entries=[entry for entry in self.entries if entry[0] not in ids]),
-        )
+    def take(self, mask: Iterable[bool]) -> "PageSet":
+        """The pages for which the mask is true."""
+        return replace(self, entries=list(itertools.compress(self.entries, mask)))
 
 
 def join_pages(sets: Sequence[PageSet]) -> PageSet:
@@ -152,7 +150,7 @@ def _write_cache(source: Source, path: Path) -> dict[str, Any]:
             for page in batch:
                 content.update(digest([page.id, page.fingerprint, page.annotations]).encode() + page.text.encode())
                 content.update(page.top_level.tobytes())
-                keys.append(digest([page.question, page.text[:200]])[:16])
+                keys.append(page.passage_key)
         if not labelled:
             raise InputError(f"{source.location} holds no pages.")
     return {

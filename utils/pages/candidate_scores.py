@@ -11,7 +11,7 @@ from ..errors import InputError
 from ..files import ParquetFormat
 from ..numerics import Floats
 from ..storage.logits import QuestionLogits
-from ..storage.run_directory import read_finished, run_fingerprint
+from ..storage.run_directory import read_finished
 from ..storage.weights import check_weights, check_weights_beside
 from .examples import Page
 from .logits import PageLogits, ReadPage
@@ -62,7 +62,7 @@ class CandidateScores:
     def __init__(self, directory: Path) -> None:
         self.directory = directory
         record = read_finished(directory)
-        self.fingerprint = run_fingerprint(record)
+        self.fingerprint = record["fingerprint"]
         files: Sequence[str] = record.get("score_files", [])
         if not files:
             raise InputError(f"{directory} has no candidate scores. Run run_expert.py on pages, with --score_file.")

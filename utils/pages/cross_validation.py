@@ -45,3 +45,9 @@ def cross_validate(
         )
         for name, stacked in datasets.items()
     ]
+
+
+def flattered_splits(validation: Sequence[AnsweredPages]) -> list[str]:
+    """The splits that are scored with numbers from all the validation pages. One page allows no folds."""
+    is_crossed = all(dataset.leads for dataset in validation) and sum(len(dataset.pages) for dataset in validation) > 1
+    return ["predict"] if is_crossed else ["predict", "eval"]

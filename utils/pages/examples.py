@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ..data.examples import AnswerType
+from ..data.examples import AnswerType, digest
 
 YES_NO_TYPES = {"YES": AnswerType.YES, "NO": AnswerType.NO}
 
@@ -81,6 +81,11 @@ class Page:
     def candidates_at(self, place: Place) -> list[int]:
         """The indices of the candidates with just these tokens."""
         return np.flatnonzero((self.candidates[:, :2] == place[:2]).all(axis=1)).tolist()
+
+    @property
+    def passage_key(self) -> str:
+        """A hash of the question and of the start of the text, by which a page that was trained on is known again."""
+        return digest([self.question, self.text[:200]])[:16]
 
     @property
     def fingerprint(self) -> str:

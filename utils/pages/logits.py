@@ -28,7 +28,7 @@ OUTLINE = pa.struct(
 )
 FORMAT = ParquetFormat(
     "saved pages",
-    version=2,
+    version=3,
     schema=pa.schema(
         {
             "id": pa.string(),
@@ -38,6 +38,7 @@ FORMAT = ParquetFormat(
             "annotations": ANNOTATIONS,
             "candidates": pa.list_(CANDIDATE),
             "outline": OUTLINE,
+            "passage_key": pa.string(),
         }
     ),
 )
@@ -70,6 +71,7 @@ class ReadPage:
     annotations: Annotations
     candidates: Sequence[ReadCandidate]
     outline: Outline | None = None  # Format 1 has none.
+    passage_key: str = ""  # Formats 1 and 2 have none.
 
     @property
     def is_whole(self) -> bool:
@@ -92,7 +94,14 @@ def prepare_page(
         examples.append(example)
     outline = outline_of(page, opened.tokens, opened.headings)
     read = ReadPage(
-        page.id, page.question, page.fingerprint, len(page.candidates), page.annotations, candidates, outline
+        page.id,
+        page.question,
+        page.fingerprint,
+        len(page.candidates),
+        page.annotations,
+        candidates,
+        outline,
+        page.passage_key,
     )
     return read, examples
 
@@ -119,7 +128,7 @@ class PageLogits:
 def write_pages(folder: Path, saved: PageLogits) -> None:
     """Save `pages.parquet` in the folder of a dataset's logits."""
     rows = (
-        {name: getattr(page, name) for name in ("id", "question", "fingerprint", "candidate_count")}
+        {name: getattr(page, name) for name in ("id", "question", "fingerprint", "candidate_count", "passage_key")}
         | {
             "annotations": pack_annotations(page.annotations),
             "candidates": [

@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from ..files import write_csv, write_json
+from ..files import write_json
+from ..postprocess.outputs import write_submission
 from .examples import Answer, Place
 from .formats import official_prediction
 from .scoring import AnsweredPages, Thresholds
@@ -31,7 +32,7 @@ def write_page_split(
         if not dataset.labelled:
             submission += [row for pair in answers.items() for row in _kaggle_rows(*pair, thresholds)]
     if submission:
-        write_csv(directory / split / "submission.csv", [("example_id", "PredictionString"), *sorted(submission)])
+        write_submission(directory / split, ("example_id", "PredictionString"), submission)
     write_json(directory / f"{split}_results.json", results)
 
 

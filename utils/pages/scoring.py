@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import compress
 
 from ..errors import check_range
 from .examples import Annotations, Answer, gold_has_long
@@ -54,6 +55,16 @@ class AnsweredPages:
             answer._replace(long_score=answer.long_score + lead["long"], short_score=answer.short_score + lead["short"])
             for answer, lead in zip(self.answers, self.leads, strict=True)
         ]
+
+    @property
+    def passage_keys(self) -> list[str]:
+        """Those of its pages."""
+        return [page.passage_key or page.fingerprint for page in self.pages]
+
+    def take(self, mask: Sequence[bool]) -> "AnsweredPages":
+        """The pages for which the mask is true."""
+        pages, ranked = list(compress(self.pages, mask)), list(compress(self.ranked, mask))
+        return AnsweredPages(self.name, pages, ranked, list(compress(self.leads, mask)))
 
     @property
     def labelled(self) -> bool:

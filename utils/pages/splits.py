@@ -79,10 +79,6 @@ def read_page_splits(
 
     def draw(dataset: PageSet, split: str) -> PageSet:
         limit = pages.max_score_samples if split == "score" else data.limit(split)
-        return dataset.split(limit, data.subset_seed)[0] if limit else dataset
+        return dataset.draw(limit, data.subset_seed) if limit else dataset
 
-    return arrange_splits(read, data, wanted | {"score"}, draw, "pages", lambda dataset: dataset.ids, _partition)
-
-
-def _partition(pages: PageSet, held: set[str]) -> tuple[PageSet, PageSet]:
-    return pages.partition(set(pages.ids) - held)
+    return arrange_splits(read, data, wanted | {"score"}, draw, "pages", lambda dataset: dataset.ids)

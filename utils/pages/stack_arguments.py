@@ -9,7 +9,7 @@ import numpy as np
 from ..data.formats import ENCODING_HELP
 from ..errors import InputError, check_range
 from ..storage.run_directory import read_stored_json
-from ..storage.saved_runs import check_directories
+from ..storage.saved_runs import FORMAT_VERSION, check_directories
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class StackArguments:
         """The stack's definition in --numbers; empty without that flag."""
         if not self.numbers:
             return {}
-        definition = read_stored_json(Path(self.numbers).expanduser())
+        definition = read_stored_json(Path(self.numbers).expanduser(), FORMAT_VERSION)
         if len(definition.get("word_weights", ())) != len(self.readers):
             raise InputError(f"{self.numbers} is not the ensemble.json of a stack of {len(self.readers)} readers.")
         return definition

@@ -123,8 +123,10 @@ def short_answer(stacked: StackedPage, number: int, weights: Weights, max_words:
     kind, words = SHORT_TYPES[int(shorts.argmax())], candidate.context.split(" ")
     if kind != AnswerType.SHORT:
         return Answer(candidate.place, yes_no=kind.name), kind.name, float(shorts.max() / (shorts.sum() + TINY))
-    pairs = zip(stacked.logits[number], weights.words, strict=True)
-    mean = sum(weight * word_probabilities(row, words) for row, weight in pairs if weight)
+    pairs = [(row, weight) for row, weight in zip(stacked.logits[number], weights.words, strict=True) if weight]
+    if not any(row.logits.any() for row, _ in pairs):  # A cross-encoder only ranks, and has no logits for spans.
+        return Answer(candidate.place), "", 0.0
+    mean = sum(weight * word_probabilities(row, words) for row, weight in pairs)
     spans = best_spans(*word_spans(candidate, np.log(np.maximum(mean, TINY)), max_words), 1)
     if not spans:
         return Answer(candidate.place), "", 0.0

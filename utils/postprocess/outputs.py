@@ -1,9 +1,11 @@
 """Write a split's predictions, n-best lists, scores and leaderboard file."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from ..files import write_csv, write_json, write_json_items
+from ..data.languages import named_rules
+from ..files import escape_formula, write_csv, write_json, write_json_items
 from .decoding import ScoredSpan, probabilities
 from .scoring import Answered
 
@@ -31,8 +33,20 @@ def write_split(
         if not questions.labelled:
             submission |= texts
     if submission:
-        write_csv(directory / split / "submission.csv", [("Id", "Predicted"), *sorted(submission.items())])
-    write_json(directory / f"{split}_results.json", results)
+        write_submission(directory / split, ("Id", "Predicted"), submission.items())
+    rules = named_rules(dataset.questions for dataset in datasets)
+    write_json(
+        directory / f"{split}_results.json", results | {f"{split}_{name}_language": rules[name] for name in rules}
+    )
+
+
+def write_submission(folder: Path, header: tuple[str, str], answers: Iterable[tuple[str, str]]) -> None:
+    """Write a leaderboard's file, sorted by id. An id may start with a minus, and the leaderboard needs it as it is."""
+    rows = [
+        (name if re.fullmatch(r"[\w.-]+", name) else escape_formula(name), escape_formula(text))
+        for name, text in sorted(answers)
+    ]
+    write_csv(folder / "submission.csv", [header, *rows])
 
 
 def _n_best(ranked: Sequence[ScoredSpan], context: str, temperature: float) -> list[dict[str, object]]:

@@ -1,5 +1,6 @@
 """Score the predictions for several datasets: each alone, pooled over questions, and as a mean of datasets."""
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -10,7 +11,7 @@ import numpy as np
 
 from ..data.examples import QuestionSet
 from ..data.json_files import read_json
-from ..data.languages import warn_of_script
+from ..data.languages import languages_of, named_rules
 from ..errors import InputError, logger, some_of
 from ..numerics import Floats
 from .decoding import DecodingArguments, Prediction
@@ -49,9 +50,23 @@ class Answered:
 
     def scores(self, threshold: float) -> Floats:
         """(questions, 2): exact match and F1, from 0 to 1."""
-        pairs = zip(self.texts(threshold), self.questions.examples, strict=True)
-        rules = self.questions.may_abstain, self.questions.language
-        return np.array([question_scores(text, example.answers, *rules) for text, example in pairs])
+        questions = self.questions
+        answers = zip(self.texts(threshold), questions.examples, languages_of(questions), strict=True)
+        return np.array(
+            [
+                question_scores(text, example.answers, questions.version_2, language)
+                for text, example, language in answers
+            ]
+        )
+
+    @property
+    def passage_keys(self) -> list[str]:
+        """Those of its questions."""
+        return self.questions.passage_keys
+
+    def take(self, mask: Sequence[bool]) -> "Answered":
+        """The questions for which the mask is true."""
+        return Answered(self.questions.take(mask), list(itertools.compress(self.predictions, mask)))
 
 
 def score_directly(
@@ -76,11 +91,11 @@ def score_split(
     for key in ("f1", "exact_match"):
         results[key] = sum(by_dataset[name][key] * size for name, size in sizes.items()) / results["samples"]
         results[f"macro_{key}"] = sum(figures[key] for figures in by_dataset.values()) / len(by_dataset)
-    abstaining = [dataset for dataset in labelled if dataset.questions.may_abstain]
-    if abstaining:
+    if labelled[0].questions.may_abstain:
         results["null_score_diff_threshold"] = threshold
-        pooled = _official(abstaining, threshold, scorer)
-        results |= {key: value for key, value in pooled.items() if key.startswith("best_")}
+        if any(dataset.questions.has_unanswerable for dataset in labelled):  # Else there is nothing to tune on.
+            pooled = _official(labelled, threshold, scorer)
+            results |= {key: value for key, value in pooled.items() if key.startswith("best_")}
     for name, figures in by_dataset.items():
         results |= {f"{name}_{key}": value for key, value in figures.items()} | {f"{name}_samples": sizes[name]}
     return {f"{split}_{key}": value for key, value in results.items()}
@@ -90,9 +105,10 @@ def _official(datasets: Sequence[Answered], threshold: float, scorer: Scorer) ->
     texts = [text for dataset in datasets for text in dataset.texts()]
     golds = [example.answers for dataset in datasets for example in dataset.questions.examples]
     margins = [prediction.null_margin for dataset in datasets for prediction in dataset.predictions]
-    languages = [dataset.questions.language for dataset in datasets for _ in dataset.predictions]
-    scorer = partial(score_directly, languages=languages) if any(languages) else scorer
-    figures = scorer(texts, golds, margins if datasets[0].questions.may_abstain else None, threshold)
+    languages = [language for dataset in datasets for language in languages_of(dataset.questions)]
+    scorer = scorer if set(languages) == {"squad"} else partial(score_directly, languages=languages)
+    first = datasets[0].questions
+    figures = scorer(texts, golds, margins if first.version_2 else None, threshold if first.may_abstain else math.inf)
     return {RESULT_KEYS.get(key, key): value for key, value in figures.items() if key != "total"}
 
 
@@ -103,7 +119,7 @@ def null_threshold(decoding: DecodingArguments, earlier_results: dict[str, float
     return earlier_results.get("eval_best_f1_thresh", 0.0)
 
 
-def score_file(path: Path, gold: QuestionSet) -> dict[str, float]:
+def score_file(path: Path, gold: QuestionSet) -> dict[str, float | str]:
     """The official scorer's figures for a file of `{id: text}`. A question that it lacks scores zero."""
     predictions = read_json(path)
     if not isinstance(predictions, dict) or not all(isinstance(text, str) for text in predictions.values()):
@@ -118,6 +134,6 @@ def score_file(path: Path, gold: QuestionSet) -> dict[str, float]:
     golds = [example.answers for example in gold.examples]
     # The stand-in for a missing prediction must be wrong: nothing where there is an answer, something where not.
     texts = [predictions.get(example.id, "" if example.answers else "missing") for example in gold.examples]
-    warn_of_script(gold)
-    languages = [gold.language] * len(gold)
-    return squad_v2(texts, golds, languages=languages) if gold.may_abstain else squad_v1(texts, golds, languages)
+    languages = languages_of(gold)
+    figures = squad_v2(texts, golds, languages=languages) if gold.version_2 else squad_v1(texts, golds, languages)
+    return {**figures, "language": rules[gold.name]} if (rules := named_rules([gold])) else {**figures}

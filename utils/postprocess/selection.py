@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..data.examples import QuestionSet, context_folds, sample_by_hash
+from ..data.examples import QuestionSet, context_folds, passage_key, sample_by_hash
 from ..errors import InputError
 from ..numerics import Floats, softmax
 from ..storage.logits import DatasetLogits
@@ -33,11 +33,12 @@ class Validation:
         self.examples = [example for questions in self.questions for example in questions.examples]
         self.domains = np.repeat(np.arange(len(datasets)), list(map(len, self.questions)))
         self.expert_count = len(datasets[0])
-        self.fold_of: dict[str, int] = {}
+        by_key: dict[str, int] = {}
         for questions in self.questions:  # Each is dealt out on its own, so that no fold holds all of one.
-            new = {example.context for example in questions.examples} - self.fold_of.keys()
-            dealt = context_folds(new, FOLDS)
-            self.fold_of |= {context: (fold + len(self.fold_of)) % FOLDS for context, fold in dealt.items()}
+            new = questions.take(key not in by_key for key in questions.passage_keys)
+            dealt = context_folds((example.context for example in new.examples), FOLDS)
+            by_key |= {passage_key(context): (fold + len(by_key)) % FOLDS for context, fold in dealt.items()}
+        self.fold_of = {example.context: by_key[passage_key(example.context)] for example in self.examples}
         self.folds = np.array([self.fold_of[example.context] for example in self.examples])
         self._datasets, self._decoding = datasets, replace(decoding, n_best_size=1)
         self.f1: Callable[[tuple[int, ...]], Floats] = functools.cache(self._f1)

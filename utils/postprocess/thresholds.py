@@ -43,15 +43,23 @@ def score_at_threshold(
     return Scored(answered, threshold, score_split(answered, split, threshold, scorer) | best)
 
 
+def flattered_splits(
+    validation: Sequence[Answered], decoding: DecodingArguments, results: Mapping[str, float]
+) -> list[str]:
+    """The splits that are scored at a threshold from all the validation files. One passage allows no folds."""
+    if decoding.null_score_diff_threshold is not None or "eval_best_f1_thresh" not in results:
+        return []
+    return ["predict"] + ["eval"] * (len({key for dataset in validation for key in dataset.passage_keys}) < 2)
+
+
 def _cross_validated(datasets: Sequence[Answered], threshold: float) -> list[Answered]:
     """Shift each null score, so that `threshold` decides as the threshold of the question's fold would."""
-    abstaining = [dataset for dataset in datasets if dataset.questions.may_abstain]
-    examples = [example for dataset in abstaining for example in dataset.questions.examples]
+    examples = [example for dataset in datasets for example in dataset.questions.examples]
     folds = context_folds((example.context for example in examples), FOLDS)
-    if len(folds) < 2:
+    if len(set(folds.values())) < 2:
         return list(datasets)
-    margins = np.array([prediction.null_margin for dataset in abstaining for prediction in dataset.predictions])
-    spoken = np.concatenate([dataset.scores(np.inf)[:, 1] for dataset in abstaining])
+    margins = np.array([prediction.null_margin for dataset in datasets for prediction in dataset.predictions])
+    spoken = np.concatenate([dataset.scores(np.inf)[:, 1] for dataset in datasets])
     silent = np.array([float(not example.answers) for example in examples])
     fold_of = np.array([folds[example.context] for example in examples])
     shifts = [
@@ -64,4 +72,4 @@ def _cross_validated(datasets: Sequence[Answered], threshold: float) -> list[Ans
         moved = [replace(old, null_score=old.null_score + shifts[folds[example.context]]) for example, old in pairs]
         return replace(dataset, predictions=moved)
 
-    return [shifted(dataset) if dataset.questions.may_abstain else dataset for dataset in datasets]
+    return list(map(shifted, datasets))

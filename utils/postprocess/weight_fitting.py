@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..data.examples import context_folds, sample_by_hash
+from ..data.examples import context_folds, passage_key, sample_by_hash
 from ..errors import InputError
 from ..numerics import Floats, softmax
 from ..storage.logits import DatasetLogits
@@ -62,7 +62,7 @@ def fit_folds(
         return fit_router(Validation(datasets, decoding), trained_on or [()] * len(datasets[0]))
     questions = list(_fitting_questions(datasets, decoding))
     known = {question.context for question in questions}
-    if len(known) < 2:
+    if len(set(map(passage_key, known))) < 2:
         raise InputError(
             f"--method {method} is fitted on the validation files, and needs answers in two or more of their contexts. "
             "Save the experts' logits with --validation_file and --do_eval, or use --method product."

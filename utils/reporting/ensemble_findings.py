@@ -1,22 +1,25 @@
 """From the answers of an ensemble and its rivals to intervals, tables and cases."""
 
+import functools
 import math
+import operator
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from ..data.languages import languages_of
 from ..data.normalization import normalize_answer
-from ..data.overlap import passages_of, sharing
 from ..postprocess.calibration import CUT_OFFS, Confidences
 from ..postprocess.combining import CHOOSING_METHODS, FITTED_METHODS, GATE_FEATURES, Combination
 from ..postprocess.metrics import question_scores
-from ..postprocess.scoring import Answered
+from ..postprocess.scoring import Answered, score_split
 from ..storage.saved_runs import SPLITS, SavedRun
 from .disagreements import ModelAnswer, make_case
 from .findings import Findings, Row, choose_reference
 from .intervals import Comparison, compare
-from .tables import SPLIT_TITLES, Table, score_tables
+from .tables import SPLIT_TITLES, Table, rules_note, score_tables
 
 ENSEMBLE = "ensemble"
 
@@ -32,17 +35,21 @@ def ensemble_findings(
     ensemble, datasets = rows[ENSEMBLE], runs[0].datasets
     experts = [names[member] for member in ensemble.members]
     findings = Findings("contexts", ENSEMBLE, {name: row.results for name, row in rows.items()})
-    validation, tested = ([dataset.questions for dataset in ensemble.labelled(split)] for split in SPLITS)
-    scored = {questions.name for questions in tested}
-    tuned_on = scored.intersection(datasets["eval"]).union(sharing(tested, passages_of(validation)))
-    for name, row in {**rows, **without_one}.items():
-        fitted_on = tuned_on if row.combination.method in FITTED_METHODS else set()
-        findings.few_shot[name] = fitted_on.union(*(runs[member].lineage.among(scored) for member in row.members))
-    for split in filter(ensemble.labelled, SPLITS):
-        note = _cross_validation_note(rows) if split == "eval" else ""
-        findings.scores += score_tables(split, datasets[split], findings.results, findings.few_shot, note)
+    findings.twins = experts if len(experts) == 1 else ()
+    findings.note = rules_note(dataset.questions for split in SPLITS for dataset in ensemble.answered[split])
+    for row in {**rows, **without_one}.values():
+        row.lineage = functools.reduce(operator.or_, (runs[member].lineage for member in row.members))
     reference = choose_reference(findings.results, [names[len(experts)]] if baseline else [], experts)
-    findings.add_comparisons(rows, without_one, reference, compare_rows)
+    findings.add_comparisons(
+        rows,
+        without_one,
+        reference,
+        compare_rows,
+        lambda split, row, parts: score_split(parts, split, row.thresholds[split]),
+    )
+    for split in filter(ensemble.labelled, SPLITS):
+        note = f"{_cross_validation_note(rows) if split == 'eval' else ''} {findings.note}".strip()
+        findings.scores += score_tables(split, datasets[split], findings.results, findings.marks, note)
     findings.fitted.append(weight_table(experts, {name: row.combination for name, row in rows.items()}))
     if ensemble.combination.router:
         findings.fitted.append(routing_table(ensemble, experts))
@@ -64,7 +71,7 @@ def compare_rows(split: str, rows: Mapping[str, Row], reference: str) -> list[Co
     tallies = {}
     for datasets in zip(*(row.labelled(split) for row in rows.values()), strict=True):
         questions, numbers = datasets[0].questions, dict[str, int]()
-        contexts = [numbers.setdefault(example.context, len(numbers)) for example in questions.examples]
+        contexts = [numbers.setdefault(key, len(numbers)) for key in questions.passage_keys]
         scores = [dataset.scores(row.thresholds[split]) for dataset, row in zip(datasets, rows.values(), strict=True)]
         earned = np.stack(scores, axis=-1)[:, ::-1]
         tallies[questions.name] = np.zeros((len(numbers), *earned.shape[1:], 2))
@@ -152,8 +159,9 @@ def _differ(texts: Sequence[str]) -> bool:
 def _case(label: str, number: int, answered: Mapping[str, Answered], texts: Mapping[str, str]) -> dict[str, Any]:
     questions = answered[ENSEMBLE].questions
     example, answers = questions.examples[number], []
+    (language,) = languages_of(replace(questions, examples=[example]))
     for name, text in texts.items():
-        credit = question_scores(text, example.answers, questions.may_abstain, questions.language)[1]
+        credit = question_scores(text, example.answers, questions.version_2, language)[1]
         answers.append(
             ModelAnswer(name, text, credit, answered[name].predictions[number].spans[0][:2] if text else None)
         )

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,14 +11,14 @@ from ..numerics import Floats
 from ..pages.metrics import Point
 from ..postprocess.combining import PRODUCT, Combination
 from ..postprocess.decoding import DecodingArguments
+from ..postprocess.held_out import Exposure, exposure, held_out_results, marks_by_key, parts_of
 from ..postprocess.scoring import Answered
-from ..postprocess.thresholds import score_at_threshold
+from ..postprocess.thresholds import flattered_splits, score_at_threshold
+from ..storage.lineage import Lineage
 from ..storage.saved_runs import SPLITS, SavedRun, short_names
 from .disagreements import MOST_CASES, evenly_spaced
 from .intervals import Comparison
 from .tables import SPLIT_TITLES, Table, interval_table
-
-FITTED_HERE = "Weights and thresholds were fitted on these very files."
 
 Curves = dict[str, dict[str, tuple[Sequence[Point], Point]]]
 
@@ -34,6 +35,8 @@ class Row:
     members: Sequence[int] = ()  # The indices of the runs that it combines.
     combination: Combination = PRODUCT
     fold_fits: Mapping[str, Combination] = field(default_factory=dict)  # By validation context, a fit without it.
+    lineage: Lineage = field(default_factory=Lineage)  # That of its models.
+    flattered: Sequence[str] = ()  # The splits that are scored with numbers from all the validation files.
 
     def add(self, split: str, answered: Sequence[Answered], decoding: DecodingArguments) -> None:
         """Score a split's answers to questions. The validation files come first, and set the no-answer threshold."""
@@ -41,10 +44,18 @@ class Row:
             answered, split, decoding, self.results
         )
         self.results |= results
+        if split == "eval":
+            self.flattered = flattered_splits(answered, decoding, results) or ["predict"] * bool(self.fold_fits)
 
     def labelled(self, split: str) -> list[Any]:
         """The datasets of a split that are scored."""
         return [dataset for dataset in self.answered[split] if dataset.labelled]
+
+    def exposures(self, split: str) -> dict[str, Exposure]:
+        """What it has met of each scored dataset of a split."""
+        validation = self.answered["eval"] if split in self.flattered else []
+        fitted_on = {key for dataset in validation for key in dataset.passage_keys}
+        return {dataset.name: exposure(self.lineage, split, dataset, fitted_on) for dataset in self.labelled(split)}
 
     def results_of(self, split: str) -> dict[str, float]:
         """The figures of one split."""
@@ -59,8 +70,11 @@ class Findings:
     combined: str  # The name of the stage's own row.
     results: dict[str, dict[str, float]] = field(default_factory=dict)  # The figures of each row.
     definition: dict[str, Any] = field(default_factory=dict)  # Method, weights and thresholds.
-    fitted_on_validation: bool = False  # And not cross-validated, so that its scores there are too high.
-    few_shot: dict[str, set[str]] = field(default_factory=dict)
+    marks: dict[str, dict[str, str]] = field(default_factory=dict)  # See Marks.
+    headline: list[Comparison] = field(default_factory=list)  # Of one split, without the questions that were met.
+    is_finding: bool = True  # False if no question was left that no model has met.
+    twins: Sequence[str] = ()  # The member of an ensemble of one, which is no rival.
+    note: str = ""  # How the answers were scored.
     scores: list[Table] = field(default_factory=list)
     comparisons: list[Comparison] = field(default_factory=list)  # With the baseline, or else the best member.
     left_out: list[Comparison] = field(default_factory=list)  # Of the combination less one member, with the whole.
@@ -87,13 +101,8 @@ class Findings:
 
     def intervals(self, comparisons: Sequence[Comparison], gains: bool = True) -> list[Table]:
         """Tables of the comparisons of F1. `results.csv` has exact match too."""
-        tables = []
-        for comparison in comparisons:
-            if "F1" in comparison.measure:
-                table = interval_table(comparison, self.unit, self.few_shot, gains)
-                is_fitted = self.fitted_on_validation and comparison.split == "eval"
-                tables.append(replace(table, note=f"{FITTED_HERE} {table.note}".strip()) if is_fitted else table)
-        return tables
+        shown = (comparison for comparison in comparisons if "F1" in comparison.measure)
+        return [interval_table(comparison, self.unit, self.marks, gains) for comparison in shown]
 
     def add_comparisons(
         self,
@@ -101,13 +110,42 @@ class Findings:
         without_one: Mapping[str, Row],
         reference: str,
         compare_rows: Callable[[str, Mapping[str, Row], str], list[Comparison]],
+        score: Callable[[str, Row, list[Any]], dict[str, float]],
     ) -> None:
-        """Compare every row with the reference, and the combination with itself less each member."""
+        """Mark every row and compare it with the reference, and the combination with itself less each member.
+
+        The headline is of the test files if they are scored, and leaves out what any of the rows has met.
+        """
         whole = rows[self.combined]
         for split in filter(whole.labelled, SPLITS):
-            self.comparisons += compare_rows(split, rows, reference)
+            met = {name: row.exposures(split) for name, row in {**rows, **without_one}.items()}
+            for name, exposures in met.items():
+                self.marks.setdefault(name, {}).update(marks_by_key(split, exposures))
+            self.headline = compare_rows(split, rows, reference)
+            self.comparisons += self.headline
             if without_one:
                 self.left_out += compare_rows(split, {self.combined: whole, **without_one}, self.combined)
+
+            untrained, held_out = {}, {}
+            for name in met[self.combined]:
+                untrained[name] = ~np.any([exposures[name].trained for exposures in met.values()], axis=0)
+                held_out[name] = untrained[name] & ~np.any(
+                    [exposures[name].chosen for exposures in met.values()], axis=0
+                )
+            for row in rows.values():
+                row.results |= held_out_results(split, row.labelled(split), held_out, partial(score, split, row))
+            self.is_finding = any(map(np.any, held_out.values()))
+            masks = held_out if self.is_finding else untrained
+            if any(map(np.any, masks.values())) and not all(map(np.all, masks.values())):
+                parts = {
+                    name: replace(row, answered={split: parts_of(row.labelled(split), masks)})
+                    for name, row in rows.items()
+                }
+                count = int(sum(map(np.sum, masks.values())))
+                self.headline = [
+                    replace(comparison, is_held_out=self.is_finding, questions=count)
+                    for comparison in compare_rows(split, parts, reference)
+                ]
 
     def add_disagreements(
         self,

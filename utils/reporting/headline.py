@@ -2,58 +2,61 @@
 
 from collections.abc import Sequence
 
-from ..errors import counted, some_of
-from .findings import FITTED_HERE, Findings
+from ..errors import counted
+from .findings import Findings
 from .intervals import FEWEST_UNITS, POOLED, Comparison
 from .tables import SPLIT_TITLES, Table, cut_note, interval_cell, marked
 
 MOST_DATASETS = 6  # That get a column of their own.
 UNSCORED = "None of the files has answers, so there are no scores."
-
-
-def leading(findings: Findings) -> list[Comparison]:
-    """The comparisons of one split: F1 and EM, or long and short F1."""
-    tested = [comparison for comparison in findings.comparisons if comparison.split == "predict"]
-    return tested or findings.comparisons
+NO_FINDING = (
+    "This is no finding, since the models were trained, chosen or fitted on these very passages. "
+    "Score them on a --test_file that they have not met."
+)
 
 
 def finding(findings: Findings) -> str:
-    """Which model is best, by how much over the reference and over the next, and whether the data can tell."""
-    if not findings.comparisons:
+    """The combination's score, and whether it differs from the reference's and from that of its closest rival."""
+    if not findings.headline:
         return UNSCORED
-    comparison = leading(findings)[0]
+    comparison, own = findings.headline[0], findings.combined
     scores = {model: estimate.score for model, estimate in comparison.estimates[comparison.overall].items()}
-    if findings.unit != "pages" and len(findings.definition.get("weights", ())) == 1:
-        del scores[findings.combined]  # An ensemble of one is its member.
-    top = max(scores.values())
-    best = [model for model in scores if top - scores[model] < 1e-9]
-    others = sorted((model for model in scores if model not in best), key=lambda model: -scores[model])
-    where, score = f"On {_data(findings, comparison)}", f"{top:.1f} {comparison.measure}"
-    if len(scores) == 1:
-        return f"{where}, {best[0]} scores {score}."
-    if not others:
-        return f"{where}, every model scores {score}, so these data show no difference."
-    has_interval, gaps = comparison.has_interval(comparison.overall), []
-    for rival in dict.fromkeys(model for model in (comparison.reference, others[0]) if model in others):
-        gap, (low, high) = top - scores[rival], comparison.behind[rival]
-        verdict = f", which these data {'can' if low > 0 else 'cannot'} tell from chance ({low:+z.1f} to {high:+z.1f})"
-        gaps.append(
-            f"{f'{gap:.1f}' if gap >= 0.05 else 'less than 0.1'} above {rival}{verdict if has_interval else ''}"
-        )
-    winners = f"{best[0]} is best" if len(best) == 1 else f"{some_of(best[:-1])} and {best[-1]} are best"
-    few = f", but {counted(comparison.units[comparison.overall], findings.unit)} cannot show whether that is chance"
-    return f"{where}, {winners} with {score}: {', and '.join(gaps)}{'' if has_interval else few}."
+    sentences = [f"On {_data(findings, comparison)}, {own} scores {scores[own]:.1f} {comparison.measure}."]
+    if not findings.is_finding:
+        return f"{sentences[0]} {NO_FINDING}"
+    for rival in _rivals(findings, comparison.reference):
+        lead, (low, high) = scores[own] - scores[rival], comparison.behind[rival]
+        gap = f"It is {abs(lead):.1f} {'above' if lead > 0 else 'below'} {rival}"
+        if abs(lead) < 0.05:
+            gap = f"It is level with {rival}"
+        if not comparison.has_interval(comparison.overall):
+            sentences.append(f"{gap}.")
+            continue
+        verdict = ", which is significant" if low > 0 or high < 0 else ", which is not significant"
+        sentences.append(f"{gap}{verdict * (abs(lead) >= 0.05)} (95% interval: {low:+z.1f} to {high:+z.1f}).")
+    if len(sentences) > 1 and not comparison.has_interval(comparison.overall):
+        sentences.append(f"{counted(comparison.units[comparison.overall], findings.unit)} cannot rule out chance.")
+    return " ".join(sentences)
+
+
+def _rivals(findings: Findings, reference: str) -> list[str]:
+    """The reference, and the best other row on the validation files, or else the first. Test scores choose nothing."""
+    others = [name for name in findings.results if name not in (findings.combined, *findings.twins)]
+    best = max(others, key=lambda name: findings.results[name].get("eval_f1", 0), default=None)
+    if best == reference and len(others) > 1 and "eval_f1" not in findings.results[reference]:
+        best = others[1]
+    return [name for name in dict.fromkeys([reference, best]) if name in others]
 
 
 def _data(findings: Findings, comparison: Comparison) -> str:
     noun = "pages" if findings.unit == "pages" else "questions"
-    count = findings.results[findings.combined][f"{comparison.split}_samples"]
-    return counted(count, f"{SPLIT_TITLES[comparison.split].lower()} {noun}")
+    count = comparison.questions or findings.results[findings.combined][f"{comparison.split}_samples"]
+    return counted(count, f"{'held-out ' * comparison.is_held_out}{SPLIT_TITLES[comparison.split].lower()} {noun}")
 
 
 def lead_tables(findings: Findings) -> list[Table]:
     """The one table: each model's scores and gains on all the data, then its F1 on each dataset. None if unscored."""
-    if not (comparisons := leading(findings)):
+    if not (comparisons := findings.headline):
         return []
     first = comparisons[0]
     split, overall = first.split, first.overall
@@ -66,7 +69,8 @@ def lead_tables(findings: Findings) -> list[Table]:
     for model in first.estimates[overall]:
         by_dataset = (f"{first.estimates[name][model].score:.1f}" for name in datasets)
         cells = (
-            marked(cell, findings.few_shot, split, model, name) for cell, name in zip(by_dataset, datasets, strict=True)
+            marked(cell, first.marks(findings.marks), split, model, name)
+            for cell, name in zip(by_dataset, datasets, strict=True)
         )
         rows.append([model, *_overall_cells(findings, comparisons, model), *cells])
     on_contexts = "" if findings.unit == "pages" else f" on {counted(first.units[overall], findings.unit)}"
@@ -75,8 +79,15 @@ def lead_tables(findings: Findings) -> list[Table]:
         f"Gains are over {first.reference}" + (", with 95% intervals." if first.has_interval(overall) else too_few)
     ]
     notes.append(cut_note(split, findings.results[findings.combined]))
-    if split == "eval" and findings.fitted_on_validation:
-        notes.append(FITTED_HERE)
+    if first.questions:
+        own, total = findings.combined, findings.results[findings.combined][f"{split}_samples"]
+        official = next(each for each in findings.comparisons if (each.split, each.measure) == (split, first.measure))
+        score = marked(f"{official.estimates[official.overall][own].score:.1f}", findings.marks, split, own, POOLED)
+        notes.append(
+            f"Of all {total:,}, {total - first.questions:,} are left out, since a model was trained, chosen or fitted "
+            f"on their passages. With them, {own} has the official score {score}."
+        )
+    notes.append(findings.note)
     return [Table(f"Scores on {_data(findings, first)}{on_contexts}:", rows, " ".join(filter(None, notes)))]
 
 
@@ -84,7 +95,7 @@ def _overall_cells(findings: Findings, comparisons: Sequence[Comparison], model:
     cells = []
     for comparison in comparisons:
         score = f"{comparison.estimates[comparison.overall][model].score:.1f}"
-        cells.append(marked(score, findings.few_shot, comparison.split, model, comparison.overall))
+        cells.append(marked(score, comparison.marks(findings.marks), comparison.split, model, comparison.overall))
         if _is_f1(comparison):
             is_reference = model == comparison.reference
             cells.append("" if is_reference else interval_cell(comparison, comparison.overall, model, True, decimals=1))

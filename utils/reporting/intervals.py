@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..numerics import Floats
+from ..postprocess.held_out import FEW_SHOT
 
 RESAMPLES = 2000
 DRAWS_AT_ONCE = 1_000_000
@@ -34,7 +35,15 @@ class Comparison:
     reference: str
     units: dict[str, int]
     estimates: dict[str, dict[str, Estimate]]
-    behind: dict[str, tuple[float, float]] = field(default_factory=dict)  # The interval of each one's gap to the best.
+    behind: dict[str, tuple[float, float]] = field(default_factory=dict)  # Of the last model's lead over each.
+    questions: int = 0  # How many were kept, if some were left out.
+    is_held_out: bool = False  # Whether questions that some model has met were left out.
+
+    def marks(self, marks: Mapping[str, Mapping[str, str]]) -> Mapping[str, Mapping[str, str]]:
+        """Those of the models' marks that hold for these questions."""
+        if not self.is_held_out:
+            return marks
+        return {model: {key: FEW_SHOT for key in own if FEW_SHOT in own[key]} for model, own in marks.items()}
 
     @property
     def overall(self) -> str:
@@ -69,7 +78,7 @@ def compare(
             rows = figures.reshape(len(models), -1).tolist()
             comparison.estimates[name] = dict(zip(models, map(Estimate._make, rows), strict=True))
         for comparison, drawn in zip(comparisons, scores.transpose(1, 0, 2), strict=True):  # The last name's stay.
-            gaps = np.percentile(drawn[1:, [drawn[0].argmax()]] - drawn[1:], [2.5, 97.5], axis=0)
+            gaps = np.percentile(drawn[1:, -1:] - drawn[1:], [2.5, 97.5], axis=0)
             comparison.behind.update(zip(models, map(tuple, gaps.T.tolist()), strict=True))
     return comparisons
 

@@ -9,14 +9,16 @@ from pathlib import Path
 from ..data.examples import digest
 from ..data.json_files import read_json
 from ..errors import InputError, logger, some_of
-from ..files import write_csv, write_text
+from ..files import escape_formula, write_csv, write_text
+from ..postprocess.held_out import joined_marks
 from ..storage.run_directory import RunDirectory, read_finished
 from ..storage.saved_runs import SPLITS, check_directories
-from .tables import SPLIT_TITLES, Table, escape_formula, markdown
+from ..storage.upgrades import Record
+from .tables import SPLIT_TITLES, Marks, Table, markdown
 
 MEASURES = {"f1": "F1", "exact_match": "EM", "long_f1": "long F1", "short_f1": "short F1"}
 BASELINE = " (baseline)"
-HEADER = ["split", "measure", "dataset", "model", "runs", "mean", "std", "gain", "gain_std"]
+HEADER = ["split", "measure", "dataset", "model", "runs", "mean", "std", "gain", "gain_std", "marks"]
 
 Scores = Mapping[str, Mapping[str, float]]
 """One run's figures, by the name of the row."""
@@ -36,35 +38,55 @@ def summarize(directories: Sequence[str], output_dir: str | None, overwrite: boo
     paths = [Path(name).expanduser() for name in directories]
     if len({path.resolve() for path in paths}) < len(paths):
         raise InputError("--summarize names one run twice, which would make the deviation look small.")
-    runs = [_scores(path) for path in paths]
-    for path, run in zip(paths, runs, strict=True):
-        if _sizes(run) != _sizes(runs[0]):
-            raise InputError(
-                f"{paths[0]} and {path} were scored on different datasets, or on different numbers of questions."
-            )
+    records = [read_finished(path) for path in paths]
+    runs = [_scores(path, record) for path, record in zip(paths, records, strict=True)]
+    _check_same_questions(paths, records, runs)
     models = [name for name in runs[0] if all(name in run for run in runs)]
     if not models:
         raise InputError("The runs have no row in common. Give the outputs of one and the same stage.")
     if lacking := sorted({name for run in runs for name in run} - set(models)):
         logger.warning(f"Rows that some runs lack are left out: {some_of(lacking)}.")
-    tables, rows = _tables(runs, models)
+    marks = {
+        model: {
+            prefix: joined_marks(record["marks"].get(model, {}).get(prefix, "") for record in records)
+            for prefix in _sizes(runs[0])
+        }
+        for model in models
+    }
+    tables, rows = _tables(runs, marks)
     if output_dir:
         check_directories("--summarize", directories, output_dir)
-        directory = RunDirectory(
-            Path(output_dir).expanduser(), "--summarize", {}, {"scores": digest(runs)}, ["results.md", "results.csv"]
-        )
-        if directory.begin(overwrite):
-            try:
-                write_text(directory.path / "results.md", markdown(tables))
-                write_csv(directory.path / "results.csv", [HEADER, *rows], "utf-8-sig")
+        inputs, files = {"scores": digest(runs)}, ["results.md", "results.csv"]
+        with RunDirectory(Path(output_dir).expanduser(), "--summarize", {}, inputs, files) as directory:
+            if directory.begin(overwrite):
+                write_text(directory.work / "results.md", markdown(tables))
+                write_csv(directory.work / "results.csv", [HEADER, *rows], "utf-8-sig")
                 directory.finish()
-            finally:
-                directory.release()
     return markdown(tables)
 
 
-def _scores(path: Path) -> Scores:
-    record = read_finished(path)
+def _check_same_questions(paths: Sequence[Path], records: Sequence[Record], runs: Sequence[Scores]) -> None:
+    """An old ensemble whose members are gone has no fingerprints, and is known only by its questions' ids."""
+    for path, record, run in zip(paths, records, runs, strict=True):
+        if _sizes(run) != _sizes(runs[0]):
+            raise InputError(
+                f"{paths[0]} and {path} were scored on different datasets, or on different numbers of questions."
+            )
+        if record["arguments"].get("language") != records[0]["arguments"].get("language"):
+            raise InputError(f"{paths[0]} and {path} were scored with different --language flags.")
+        for dataset in (prefix.replace("_", "/", 1) for prefix in _sizes(run) if "_" in prefix):
+            pair = [each["scored_on"].get(dataset) for each in (records[0], record)]
+            if None in pair:
+                answers = (read_json(each / dataset / "predictions.json") for each in (paths[0], path))
+                pair = [
+                    [row["example_id"] for row in each["predictions"]] if "predictions" in each else list(each)
+                    for each in answers
+                ]
+            if pair[0] != pair[1]:
+                raise InputError(f"{paths[0]} and {path} were scored on different questions in {dataset}.")
+
+
+def _scores(path: Path, record: Record) -> Scores:
     files = [file for split in SPLITS if (file := path / f"{split}_results.json").exists()]
     scores = record.get("scores") or {"model": {key: value for file in files for key, value in read_json(file).items()}}
     if not _sizes(scores):
@@ -78,8 +100,9 @@ def _sizes(run: Scores) -> dict[str, float]:
     return {key.removesuffix("_samples"): size for key, size in figures.items() if key.endswith("_samples")}
 
 
-def _tables(runs: Sequence[Scores], models: Sequence[str]) -> tuple[list[Table], list[list[str]]]:
+def _tables(runs: Sequence[Scores], marks: Marks) -> tuple[list[Table], list[list[str]]]:
     """The tables of F1, and the spreadsheet's rows. Gains are over each run's own baseline, if it has one."""
+    models = list(marks)
     first, baseline = runs[0][models[0]], next((name for name in models if name.endswith(BASELINE)), None)
     tables, rows = [], []
     for split in SPLITS:
@@ -99,10 +122,19 @@ def _tables(runs: Sequence[Scores], models: Sequence[str]) -> tuple[list[Table],
                         value - run[baseline][f"{prefix}_{key}"] for value, run in zip(values, runs, strict=True)
                     ]
                     gain = _mean_and_deviation(differences, "+z.2f")
-                means[model].append(" ± ".join(filter(None, score)))
-                gains[model].append(" ± ".join(filter(None, gain)))
+                means[model].append(f"{' ± '.join(filter(None, score))} {marks[model][prefix]}".rstrip())
+                gains[model].append(f"{' ± '.join(filter(None, gain))} {marks[model][prefix]}".rstrip())
                 rows.append(
-                    [split, measure, escape_formula(dataset), escape_formula(model), str(len(runs)), *score, *gain]
+                    [
+                        split,
+                        measure,
+                        escape_formula(dataset),
+                        escape_formula(model),
+                        str(len(runs)),
+                        *score,
+                        *gain,
+                        marks[model][prefix],
+                    ]
                 )
             title = f"{SPLIT_TITLES[split]} files, {{}}, mean ± standard deviation over {len(runs)} runs:"
             if "F1" in measure:

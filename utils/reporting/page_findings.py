@@ -1,7 +1,6 @@
 """From the answers of a stack and its rivals to intervals, curves and cases."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -11,7 +10,7 @@ from ..pages.examples import Answer, Place, training_answer
 from ..pages.learned import CANDIDATE_FEATURES, SPAN_FEATURES, LearnedStack, Stack
 from ..pages.logits import ReadCandidate
 from ..pages.metrics import JUDGES, at_threshold, curve
-from ..pages.scoring import AnsweredPages, Thresholds, outcomes
+from ..pages.scoring import AnsweredPages, Thresholds, outcomes, score_pages
 from ..storage.saved_runs import SPLITS
 from .disagreements import ModelAnswer, evenly_spaced, make_case
 from .findings import Curves, Findings, Row, choose_reference
@@ -30,22 +29,25 @@ def stack_findings(
     without_one: Mapping[str, Row],
     readers: Sequence[str],
     weights: Stack,
-    baselines: Sequence[str] | None = None,
+    baselines: Sequence[str],
 ) -> Findings:
     """Tables, intervals, curves and cases of `rows`: other runs and baselines, the `readers`, and last the stack."""
     crossed = any(dataset.leads for dataset in rows[STACK].answered["eval"])
-    findings = Findings(
-        "pages", STACK, {name: row.results for name, row in rows.items()}, fitted_on_validation=not crossed
-    )
-    baselines = [name for name in rows if name not in (*readers, STACK)] if baselines is None else baselines
+    findings = Findings("pages", STACK, {name: row.results for name, row in rows.items()})
+    findings.twins = [name for name in readers[:1] if rows[name].results == rows[STACK].results and len(readers) == 1]
     reference = choose_reference(findings.results, baselines, readers)
+    findings.add_comparisons(
+        rows,
+        without_one,
+        reference,
+        compare_page_rows,
+        lambda split, row, parts: score_pages(parts, split, row.thresholds),
+    )
     learned, weights = (weights, weights.weights) if isinstance(weights, LearnedStack) else (None, weights)
     for split in filter(rows[STACK].labelled, SPLITS):
         datasets = [dataset.name for dataset in rows[STACK].answered[split]]
-        tables = page_tables(split, datasets, findings.results)
-        findings.scores += (
-            [replace(table, note=CROSS_VALIDATED) for table in tables] if crossed and split == "eval" else tables
-        )
+        note = CROSS_VALIDATED if crossed and split == "eval" else ""
+        findings.scores += page_tables(split, datasets, findings.results, findings.marks, note)
         findings.curves[split] = page_curves(split, rows)
         for kind in JUDGES:  # The test pages come last, and so are the ones shown.
             given = [
@@ -53,7 +55,6 @@ def stack_findings(
             ]
             scores, right = np.array(given, dtype=float).reshape(-1, 2).T
             findings.reliability[f"{kind} answers"] = scores, right
-    findings.add_comparisons(rows, without_one, reference, compare_page_rows)
     findings.caution_if_below(readers, "That is the mean of long and short F1. Consider that reader alone.")
     add_page_cases(findings, {name: rows[name] for name in [reference, *rows] if name != FIRST_PARAGRAPH})
     cells = [["model", "type weight", "word weight", "long threshold", "short threshold"]]

@@ -13,9 +13,10 @@ from matplotlib.figure import Figure
 from ..numerics import Floats
 from ..pages.metrics import Point
 from ..postprocess.calibration import reliability_bins
+from ..postprocess.held_out import FEW_SHOT
 from .intervals import Comparison
 from .provenance import History
-from .tables import MARK, SPLIT_TITLES, FewShot, is_few_shot, shown_name
+from .tables import SPLIT_TITLES, Marks, marks_of, shown_name
 
 # Names are users' text: dollar signs are no mathematics, and the browser has fonts for more scripts than matplotlib.
 STYLE = {"text.parse_math": False, "svg.fonttype": "none", "svg.hashsalt": "report", "font.size": 9}
@@ -115,7 +116,7 @@ def _label(name: str) -> str:
 
 
 @matplotlib.rc_context(STYLE)  # type: ignore[arg-type]
-def gain_plot(comparison: Comparison, few_shot: FewShot) -> Plot:
+def gain_plot(comparison: Comparison, marks: Marks) -> Plot:
     """Each model's gain over the reference with its interval, in a panel for each dataset."""
     panels = list(comparison.estimates)
     panels = panels if len(panels) <= MOST_PANELS else panels[-1:]
@@ -125,18 +126,20 @@ def gain_plot(comparison: Comparison, few_shot: FewShot) -> Plot:
         for row, model in enumerate(models):
             estimate = comparison.estimates[dataset][model]
             colour = "#1a7f37" if estimate.gain_low > 0 else "#b42318" if estimate.gain_high < 0 else "#57606a"
-            shape = "D" if is_few_shot(few_shot, comparison.split, model, dataset) else "o"
+            own, references = (
+                marks_of(marks, comparison.split, name, dataset) for name in (model, comparison.reference)
+            )
+            if not comparison.has_interval(dataset) or set(own + references) - {FEW_SHOT}:
+                colour = "#57606a"
             if comparison.has_interval(dataset):
                 axes.plot([estimate.gain_low, estimate.gain_high], [row, row], color=colour)
-            else:
-                colour = "#57606a"
-            axes.plot(estimate.gain, row, shape, color=colour)
+            axes.plot(estimate.gain, row, "D" if own else "o", color=colour)
         axes.axvline(0, color="black", linewidth=0.6)
         axes.set(title=shown_name(dataset), ylim=(len(models) - 0.5, -0.5))
         axes.set_yticks(range(len(models)), models)
     title = f"{SPLIT_TITLES[comparison.split]} files: gain in {comparison.measure} over {comparison.reference}."
-    diamonds = f" A diamond is not zero-shot ({MARK})." if any(few_shot.values()) else ""
-    return Plot(f"{title} A grey interval includes zero.{diamonds}", _image(figure))
+    legend = "Grey shows no difference, or questions that were met before. A diamond has a mark in the tables."
+    return Plot(f"{title} {legend}", _image(figure))
 
 
 @matplotlib.rc_context(STYLE)  # type: ignore[arg-type]

@@ -44,6 +44,7 @@ def describe_run(run: SavedRun) -> str:
     windows = f"Windows of {flags.get('max_seq_length')} tokens" + (
         f", at most {flags['max_windows']} a question." if flags.get("max_windows") else "."
     )
+    windows += " It may give no answer." if run.abstains else " It always answers."
     if not flags.get("do_train"):
         others = [_model_name(name) for name in flags.get("average_with", ())]
         return f"The mean of {some_of([start, *others])}. {windows}" if others else f"{start}, as it is. {windows}"

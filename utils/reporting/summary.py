@@ -14,7 +14,7 @@ from ..storage.run_files import TABLES, files_of_stage
 from ..storage.saved_runs import SavedRun, write_definition
 from .findings import Findings
 from .headline import finding, lead_tables
-from .tables import markdown, spreadsheet_rows
+from .tables import as_text, markdown, spreadsheet_rows
 
 DETAILS = "\n## All tables\n\n"  # In results.md, what stands before this is what the stage prints.
 
@@ -45,17 +45,22 @@ class Summary:
         """Write `ensemble.json`, the tables and the report, and mark the run as done."""
         from .report import render_report  # matplotlib would double the time that --help takes.
 
-        path, comparisons = self.directory.path, findings.comparisons + findings.left_out
+        path, comparisons = self.directory.work, findings.comparisons + findings.left_out
         write_definition(path, self.members, findings.definition)
         tables = markdown([*findings.scores, *findings.intervals(comparisons), *findings.fitted])
-        lead = [f"{sentence}\n" for sentence in (finding(findings), *findings.cautions)] + [
+        lead = [f"{as_text(sentence)}\n" for sentence in (finding(findings), *findings.cautions)] + [
             markdown(lead_tables(findings))
         ]
         write_text(path / TABLES, "\n".join(filter(None, lead)) + DETAILS + tables)
-        rows = spreadsheet_rows(comparisons, findings.few_shot, findings.fitted_on_validation)
+        rows = spreadsheet_rows(comparisons + [each for each in findings.headline if each.is_held_out], findings.marks)
         write_csv(path / "results.csv", rows, "utf-8-sig")  # The byte-order mark makes Excel read it as UTF-8.
-        write_text(path / "report.html", render_report(path.resolve().name, findings))
-        self.directory.finish(scores=findings.results)
+        write_text(path / "report.html", render_report(self.directory.path.resolve().name, findings))
+        self.directory.finish(
+            scores=findings.results,
+            marks=findings.marks,
+            abstains=findings.definition.get("abstains", True),
+            scored_on=self.members[0].inputs,
+        )
 
     def tables(self) -> str:
         """The finished run's tables, as Markdown."""
@@ -83,8 +88,6 @@ def open_summary(
     runs = enumerate(zip(roles, [*members, *others], strict=False), 1)
     shown = {f"{role} {number}": relative_path(run.path, path) for number, (role, run) in runs}
     files = files_of_stage(members[0].datasets, saves_model=False, is_summary=True)
-    directory = RunDirectory(path, stage, arguments, inputs, files, members=shown)
-    try:
+    with RunDirectory(path, stage, arguments, inputs, files) as directory:
+        directory.record["members"] = shown  # If they have moved or changed roles, the tables are written again.
         yield Summary(directory, members, is_finished=not directory.begin(arguments["overwrite_output_dir"]))
-    finally:
-        directory.release()

@@ -1,18 +1,21 @@
 """Tables of scores, as Markdown that also reads well in a terminal, and as rows for a spreadsheet."""
 
 import math
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+from ..data.examples import QuestionSet
+from ..data.languages import named_rules
 from ..errors import counted, some_of
+from ..files import escape_formula
+from ..postprocess.held_out import CHOSEN, FEW_SHOT, HELD_OUT, LEAKED, MARKS, joined_marks
 from .intervals import FEWEST_UNITS, POOLED, Comparison, Estimate
 
 SPLIT_TITLES = {"eval": "Validation", "predict": "Test"}
-MARK = "†"
-MARK_NOTE = f"{MARK} Not zero-shot: labelled questions of this dataset were trained or fitted on."
+ESCAPES = str.maketrans({"&": "&amp;", "<": "&lt;", "\n": " ", "\r": " "} | {sign: f"\\{sign}" for sign in "\\|[*`"})
 
-FewShot = Mapping[str, Collection[str]]
-"""For each model, the datasets on which it is not zero-shot: a test set's name, or `eval/NAME`."""
+Marks = Mapping[str, Mapping[str, str]]
+"""For each model, the marks of its scores, by their prefix in the results: `predict_NAME`, or `predict` for all."""
 
 
 @dataclass(frozen=True)
@@ -25,30 +28,34 @@ class Table:
 
     @property
     def notes(self) -> str:
-        """Its note, and the meaning of the mark if a cell has it."""
-        marked = any(cell.endswith(MARK) for row in self.rows[1:] for cell in row[1:])
-        return f"{self.note} {MARK_NOTE}".strip() if marked else self.note
+        """Its note, and the meaning of each mark that a cell has."""
+        used = joined_marks(cell for row in self.rows[1:] for cell in row[1:])
+        return " ".join([self.note, *(f"{mark} {MARKS[mark]}" for mark in used)]).strip()
+
+
+def as_text(text: str) -> str:
+    """Keep Markdown from taking a user's names for markup."""
+    return text.translate(ESCAPES)
 
 
 def markdown(tables: Iterable[Table]) -> str:
     """Tables with their titles and notes."""
-    parts = (part for table in tables for part in (table.title, markdown_table(table.rows), table.notes) if part)
-    return "\n".join(f"{part}\n" for part in parts)
+    parts = ((as_text(table.title), markdown_table(table.rows), as_text(table.notes)) for table in tables)
+    return "\n".join(f"{part}\n" for three in parts for part in three if part)
 
 
 def markdown_table(rows: Sequence[Sequence[str]]) -> str:
     """The first row is the header. The first column is set left and the others right."""
-    cells = [[cell.replace("|", r"\|").replace("<", r"\<") for cell in row] for row in rows]
+    cells = [list(map(as_text, row)) for row in rows]
     widths = [max(3, *map(len, column)) for column in zip(*cells, strict=True)]
     cells.insert(1, ["-" * widths[0], *("-" * (width - 1) + ":" for width in widths[1:])])
     padded = ([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])] for row in cells)
     return "\n".join(f"| {' | '.join(row)} |" for row in padded)
 
 
-def is_few_shot(few_shot: FewShot, split: str, model: str, dataset: str) -> bool:
-    """Whether a model's score on a dataset is marked as not zero-shot."""
-    seen = [name.removeprefix("eval/") for name in few_shot.get(model, ()) if ("/" in name) == (split == "eval")]
-    return bool(seen) if dataset == POOLED else dataset in seen
+def marks_of(marks: Marks, split: str, model: str, dataset: str) -> str:
+    """The marks of a model's score on a dataset."""
+    return marks.get(model, {}).get(split if dataset == POOLED else f"{split}_{dataset}", "")
 
 
 def shown_name(dataset: str) -> str:
@@ -63,7 +70,7 @@ def scored_groups(split: str, datasets: Sequence[str], results: Mapping[str, flo
 
 
 def score_tables(
-    split: str, datasets: Sequence[str], results: Mapping[str, Mapping[str, float]], few_shot: FewShot, note: str = ""
+    split: str, datasets: Sequence[str], results: Mapping[str, Mapping[str, float]], marks: Marks, note: str = ""
 ) -> list[Table]:
     """F1 / EM with a row for each model in `results` and a column for each scored dataset, if there is one."""
     first = next(iter(results.values()))
@@ -79,7 +86,7 @@ def score_tables(
         cells = {
             name: f"{figures[f'{key}_f1']:.2f} / {figures[f'{key}_exact_match']:.2f}" for name, key in columns.items()
         }
-        rows.append([model, *(marked(cell, few_shot, split, model, name) for name, cell in cells.items())])
+        rows.append([model, *(marked(cell, marks, split, model, name) for name, cell in cells.items())])
     table = Table(f"{SPLIT_TITLES[split]} files, F1 / EM:", rows, note)
     return [table, *_abstention_tables(split, columns, results)]
 
@@ -91,8 +98,8 @@ def _abstention_tables(
     first = next(iter(results.values()))
     kinds = {"HasAns": "answerable", "NoAns": "unanswerable"}
     keys = {f"{key}_{kind}": f"{name}, {kinds[kind]}" for name, key in columns.items() for kind in kinds}
-    keys = {key: title for key, title in keys.items() if f"{key}_f1" in first}
-    if not keys:
+    keys = {key: title for key, title in keys.items() if all(f"{key}_f1" in each for each in results.values())}
+    if not any(key.endswith("NoAns") for key in keys):
         return []
     rows = [
         [
@@ -102,20 +109,21 @@ def _abstention_tables(
         ]
     ]
     for model, figures in results.items():
-        shown = [f"{split}_null_score_diff_threshold", *(f"{key}_f1" for key in keys)]
-        rows.append([model, *(f"{figures[key]:.2f}" for key in shown)])
+        threshold = figures.get(f"{split}_null_score_diff_threshold")
+        cells = (f"{figures[f'{key}_f1']:.2f}" for key in keys)
+        rows.append([model, "always answers" if threshold is None else f"{threshold:.2f}", *cells])
     note = "Unless it was given, the threshold is tuned on these files, and scores are cross-validated by context."
     return [Table(f"{SPLIT_TITLES[split]} files, abstaining, F1:", rows, note if split == "eval" else "")]
 
 
-def interval_table(comparison: Comparison, unit: str, few_shot: FewShot, gains: bool = True) -> Table:
+def interval_table(comparison: Comparison, unit: str, marks: Marks, gains: bool = True) -> Table:
     """Each model's gain over the reference, or else its own score, with the interval."""
     split, columns = comparison.split, comparison.estimates
     rows = [["model", *(f"{shown_name(name)}, {counted(comparison.units[name], unit)}" for name in columns)]]
     for model in next(iter(columns.values())):
         if not gains or model != comparison.reference:
             cells = {name: interval_cell(comparison, name, model, gains) for name in columns}
-            rows.append([model, *(marked(cell, few_shot, split, model, name) for name, cell in cells.items())])
+            rows.append([model, *(marked(cell, marks, split, model, name) for name, cell in cells.items())])
     what = f"gain in {comparison.measure} over {comparison.reference}" if gains else comparison.measure
     few = [shown_name(name) for name in columns if not comparison.has_interval(name)]
     note = f"Too few {unit} for an interval, which needs {FEWEST_UNITS}: {some_of(few)}." if few else ""
@@ -130,49 +138,43 @@ def interval_cell(comparison: Comparison, dataset: str, model: str, gains: bool,
     return f"{value:{form}}" + (f" ({low:{form}}, {high:{form}})" if comparison.has_interval(dataset) else "")
 
 
-def marked(cell: str, few_shot: FewShot, split: str, model: str, dataset: str) -> str:
-    """The cell, with MARK if the model is not zero-shot on the dataset."""
-    return f"{cell} {MARK}" if is_few_shot(few_shot, split, model, dataset) else cell
+def marked(cell: str, marks: Marks, split: str, model: str, dataset: str) -> str:
+    """The cell, with the marks of the model's score on the dataset."""
+    return f"{cell} {marks_of(marks, split, model, dataset)}".rstrip()
 
 
-def spreadsheet_rows(
-    comparisons: Iterable[Comparison], few_shot: FewShot, fitted_on_validation: bool
-) -> Iterator[list[str]]:
+def spreadsheet_rows(comparisons: Iterable[Comparison], marks: Marks) -> Iterator[list[str]]:
     """The rows of `results.csv`: one for each split, measure, dataset and model."""
-    yield ["split", "measure", "dataset", "model", "reference", "few_shot", "fitted", *Estimate._fields]
-    rows: dict[tuple[str, ...], tuple[str, Estimate]] = {}  # A model in two comparisons has the row of the first.
+    yield ["split", "measure", "dataset", "model", "reference", "few_shot", "fitted", *Estimate._fields, "leaked"]
+    done = set()  # A model in two comparisons has the row of the first.
     for comparison in comparisons:
+        split, measure = comparison.split, comparison.measure + ", held out" * comparison.is_held_out
         for dataset, estimates in comparison.estimates.items():
             for model, estimate in estimates.items():
-                rows.setdefault(
-                    (comparison.split, comparison.measure, dataset, model), (comparison.reference, estimate)
-                )
-    for (split, measure, dataset, model), (reference, estimate) in rows.items():
-        names = map(escape_formula, (split, measure, shown_name(dataset), model, reference))
-        marks = (is_few_shot(few_shot, split, model, dataset), fitted_on_validation and split == "eval")
-        yield [
-            *names,
-            *("yes" if mark else "no" for mark in marks),
-            *("" if math.isnan(figure) else f"{figure:z.2f}" for figure in estimate),
-        ]
+                if (names := (split, measure, shown_name(dataset), model)) not in done:
+                    done.add(names)
+                    found = marks_of(comparison.marks(marks), split, model, dataset)
+                    few_shot, fitted, leaked = ("yes" if mark in found else "no" for mark in (FEW_SHOT, CHOSEN, LEAKED))
+                    figures = ("" if math.isnan(figure) else f"{figure:z.2f}" for figure in estimate)
+                    yield [*map(escape_formula, (*names, comparison.reference)), few_shot, fitted, *figures, leaked]
 
 
-def escape_formula(text: str) -> str:
-    """Keep a spreadsheet from running a user's text as a formula."""
-    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) or text.startswith(("\t", "\r")) else text
-
-
-def page_tables(split: str, datasets: Sequence[str], results: Mapping[str, Mapping[str, float]]) -> list[Table]:
+def page_tables(
+    split: str, datasets: Sequence[str], results: Mapping[str, Mapping[str, float]], marks: Marks, note: str = ""
+) -> list[Table]:
     """The paper's table for each scored dataset, with a row for each model in `results`."""
     *_, last = results.values()  # The stage's own row. A baseline may have read other candidates.
     keys = [f"{kind}_{name}" for kind in ("long", "short") for name in ("precision", "recall", "f1")]
     tables = []
     for name, prefix in scored_groups(split, datasets, last).items():
         rows = [["model", "long P", "long R", "long F1", "short P", "short R", "short F1"]]
-        rows += [[model, *(f"{figures[f'{prefix}_{key}']:.1f}" for key in keys)] for model, figures in results.items()]
-        title = "Validation pages, on which fitting is done" if split == "eval" else "Test pages"
-        title += f": {shown_name(name)}, {counted(last[f'{prefix}_samples'], 'pages')}. {cut_note(prefix, last)}"
-        tables.append(Table(title.strip(), rows))
+        for model, figures in results.items():
+            cells = {key: f"{figures[f'{prefix}_{key}']:.1f}" for key in keys}
+            rows.append(
+                [model, *(marked(cells[key], marks, split, model, name) if "f1" in key else cells[key] for key in keys)]
+            )
+        title = f"{SPLIT_TITLES[split]} pages: {shown_name(name)}, {counted(last[f'{prefix}_samples'], 'pages')}."
+        tables.append(Table(f"{title} {cut_note(prefix, last)}".strip(), rows, note))
     return tables
 
 
@@ -185,14 +187,27 @@ def cut_note(prefix: str, results: Mapping[str, float]) -> str:
     return ""
 
 
-def stage_table(datasets: Mapping[str, Sequence[str]], results: Mapping[str, float], seen: Collection[str]) -> Table:
+def rules_note(datasets: Iterable[QuestionSet]) -> str:
+    """Which datasets are scored by other rules than SQuAD's."""
+    rules = [f"{name} by those for {code}" for name, code in named_rules(datasets).items()]
+    return f"Not scored by SQuAD's rules: {'; '.join(rules)}. See --language." if rules else ""
+
+
+def stage_table(
+    datasets: Mapping[str, Sequence[str]], results: Mapping[str, float], marks: Mapping[str, str], note: str
+) -> Table:
     """One model's scores, with a row for each scored dataset of either split. It has only a header if none is."""
     for_pages = any(f"{split}_long_f1" in results for split in SPLIT_TITLES)
     measures = {"long_f1": "long F1", "short_f1": "short F1"} if for_pages else {"f1": "F1", "exact_match": "EM"}
-    rows, note = [["files", "pages" if for_pages else "questions", *measures.values()]], ""
+    rows, cut = [["files", "pages" if for_pages else "questions", *measures.values()]], ""
     for split, title in SPLIT_TITLES.items():
         for name, prefix in scored_groups(split, datasets[split], results).items():
-            cells = (marked(f"{results[f'{prefix}_{key}']:.2f}", {"": seen}, split, "", name) for key in measures)
-            rows.append([f"{title.lower()}: {shown_name(name)}", f"{results[f'{prefix}_samples']:,}", *cells])
-            note = cut_note(split, results)
-    return Table("", rows, note)
+            label, size, own = f"{title.lower()}: {shown_name(name)}", results[f"{prefix}_samples"], marks[prefix]
+            if 0 < (held_out := results.get(f"{prefix}_samples{HELD_OUT}", 0)) < size:
+                cells = (
+                    f"{results[f'{prefix}_{key}{HELD_OUT}']:.2f} {FEW_SHOT * (FEW_SHOT in own)}" for key in measures
+                )
+                rows.append([f"{label}, held out", f"{held_out:,}", *map(str.rstrip, cells)])
+            rows.append([label, f"{size:,}", *(f"{results[f'{prefix}_{key}']:.2f} {own}".rstrip() for key in measures)])
+            cut = cut_note(split, results)
+    return Table("", rows, f"{cut} {note}".strip())

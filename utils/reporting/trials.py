@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..files import replacing, write_csv, write_text
-from .tables import Table, escape_formula, markdown
+from ..files import escape_formula, replacing, write_csv, write_text
+from .tables import Table, markdown
 
 SWEEP_FILES = ("results.md", "results.csv", "sweep.png")
 MOST_PRINTED = 10

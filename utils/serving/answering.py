@@ -49,7 +49,8 @@ class AskingArguments(ReaderArguments):
     top_k: int = field(default=1, metadata={"help": "How many answers to give."})
     max_answer_length: int | None = field(default=None, metadata={"help": "If not given, that of the model's stage."})
     handle_impossible_answer: bool = field(  # type: ignore[assignment]  # A switch that is None until it is given.
-        default=None, metadata={"help": "Allow the empty answer. If not given, it is allowed if it was in the run."}
+        default=None,
+        metadata={"help": "Allow the empty answer. If not given, the run decides; a model from elsewhere may abstain."},
     )
     precision: Literal["auto", "fp32", "bf16", "fp16", "int8"] = field(
         default="auto", metadata={"help": "auto takes the fastest float that the hardware does natively."}

@@ -15,14 +15,15 @@ from ..models.windows import WindowArguments, WindowList
 from ..numerics import Floats
 from ..storage.run_directory import read_stored_json
 from ..storage.run_files import BUNDLE
+from ..storage.upgrades import upgrade_bundle
 from .running import RunningModel
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 def open_bundle(folder: Path, device: Any = None, precision: str = "auto") -> tuple[dict[str, Any], list[RunningModel]]:
     """The settings, as ensemble.json has them, and the members."""
-    bundle = read_stored_json(folder / BUNDLE, FORMAT_VERSION)
+    bundle = upgrade_bundle(read_stored_json(folder / BUNDLE, FORMAT_VERSION))
     if str(device) not in ("None", "cpu", "-1"):
         raise InputError(f"A bundle runs on the CPU. For the device {device}, give the model that it was made from.")
     if precision not in ("auto", bundle["precision"]):

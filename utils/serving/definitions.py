@@ -7,12 +7,13 @@ from typing import Any, NamedTuple
 
 from ..command_line import build
 from ..data.json_files import read_json
-from ..errors import InputError, logger
+from ..errors import InputError
 from ..pages.scoring import UNFITTED_THRESHOLD
 from ..postprocess.decoding import DecodingArguments
 from ..postprocess.scoring import null_threshold
-from ..storage.run_directory import read_finished, read_record_if_any, run_fingerprint
-from ..storage.saved_runs import DEFINITION, SPLITS, read_definition
+from ..storage.lineage import run_folder
+from ..storage.run_directory import read_finished, read_record, read_record_if_any
+from ..storage.saved_runs import DEFINITION, read_definition
 from ..storage.weights import refuse_bundle
 
 
@@ -42,30 +43,20 @@ def open_definition(model: str | os.PathLike[str]) -> tuple[dict[str, Any], list
     else:
         members = [Member(name, read_record_if_any(path))]
         definition = _definition_of_one(path, members[0].record)
-    return {"abstains": _did_abstain(path, members[0].record)} | definition, members
+    return definition, members
 
 
 def _check_members_unchanged(path: Path, definition: Mapping[str, Any], members: Sequence[Member]) -> None:
-    """Refuse a member that has been saved again with other windows. Version 0.1 kept only a hash of all its flags."""
-    fingerprints = read_finished(path)["inputs"]
-    for number, (listed, member) in enumerate(zip(definition["members"], members, strict=True), 1):
-        for name, value in listed.get("reading", {}).items():
+    """Refuse a member that has been saved again with other windows."""
+    for listed, member in zip(definition["members"], members, strict=True):
+        for name, value in listed["reading"].items():
             if (now := member.record["arguments"].get(name)) != value:
                 raise InputError(
                     f"{member.name} has changed since the ensemble was fitted: --{name} was {value} and is now "
                     f"{now}. Restore it, or run the later stages again."
                 )
-        if "reading" not in listed and run_fingerprint(member.record) != fingerprints.get(f"member {number}"):
-            logger.warning(f"{member.name} has been saved again since {path} was fitted, so its answers may differ.")
-
-
-def _did_abstain(path: Path, record: Mapping[str, Any]) -> bool:
-    """Whether a run's own predictions could be empty. Version 0.1 shows that only by a threshold in its results."""
-    if not record:
-        return False
-    results = (read_json(file) for split in SPLITS if (file := path / f"{split}_results.json").exists())
-    said = record.get("abstains") or record["arguments"].get("version_2_with_negative")
-    return bool(said) or any(key.endswith("null_score_diff_threshold") for figures in results for key in figures)
+        if listed.get("fingerprint", member.record["fingerprint"]) != member.record["fingerprint"]:
+            raise InputError(f"{member.name} has been saved again since {path} was fitted. Run that stage again.")
 
 
 def _definition_of_one(path: Path, record: Mapping[str, Any]) -> dict[str, Any]:
@@ -73,6 +64,7 @@ def _definition_of_one(path: Path, record: Mapping[str, Any]) -> dict[str, Any]:
     flags, reads_pages = record.get("arguments", {}), record.get("kind") == "pages"
     tuned = read_json(path / "eval_results.json") if record and (path / "eval_results.json").exists() else {}
     definition = flags | {"method": "stack" if reads_pages else "product", "weights": [1.0], "word_weights": [1.0]}
+    definition["abstains"] = read_record(run_folder(path)).get("abstains", True)
     for kind in ("long", "short") if reads_pages else ():
         given = tuned.get(f"eval_{kind}_threshold", flags[f"{kind}_threshold"])
         definition[f"{kind}_threshold"] = UNFITTED_THRESHOLD if given is None else given

@@ -7,7 +7,6 @@ Reader, `answer` and `serve` take the bundle as their model.
 """
 
 import copy
-import tempfile
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, fields, replace
 from importlib import import_module
@@ -17,11 +16,11 @@ from typing import TYPE_CHECKING, Any, Literal
 from ..command_line import Parser, build, next_command
 from ..data.examples import digest
 from ..data.formats import LayoutArguments
-from ..errors import InputError, import_extra, logger
+from ..errors import import_extra, logger
 from ..files import write_json, write_text
 from ..postprocess.decoding import DecodingArguments
 from ..storage.run_directory import RunDirectory
-from ..storage.run_files import BUNDLE, BUNDLE_FILES, matching
+from ..storage.run_files import BUNDLE, matching
 from ..storage.saved_runs import READING_FLAGS, check_directories
 from ..storage.weights import refuse_bundle
 from .bundles import FORMAT_VERSION, BundledModel
@@ -60,8 +59,8 @@ class ExportArguments:
         check_directories("--model", [self.model] if self.model else [], self.output_dir)
 
 
-def export(arguments: ExportArguments, layout: LayoutArguments) -> None:
-    """Write the bundle, once it has passed its checks."""
+def export(arguments: ExportArguments, layout: LayoutArguments) -> list[Path]:
+    """Write the bundle, once it has passed its checks. Returns its files."""
     for module in ("onnx", "onnxscript", "onnxruntime"):
         import_extra(module, "onnx")
     refuse_bundle(Path(arguments.model))
@@ -72,8 +71,6 @@ def export(arguments: ExportArguments, layout: LayoutArguments) -> None:
     reader = Reader(arguments.model, device="cpu", precision="fp32", **options)  # type: ignore[arg-type]
     rankers = rankers_of(reader.members)
     models: list[Any] = list(dict.fromkeys([*reader.members, *rankers.values()]))
-    if untrained := [model for model in models if model.checkpoint.missing and not model.reads_pages]:
-        raise InputError(f"{untrained[0].path} is not trained for question answering, so its answers are random.")
     validation = Validation(arguments.validation_file, layout, reader.reads_pages)
     definition = {name: value for name, value in reader.definition.items() if name in SETTINGS}
     listed = [_describe(model, number) for number, model in enumerate(models)]
@@ -90,28 +87,25 @@ def export(arguments: ExportArguments, layout: LayoutArguments) -> None:
     output = Path(arguments.output_dir)
     inputs = {"model": digest([bundle, [model.checkpoint.fingerprint for model in models]])}
     inputs["validation"] = validation.fingerprint
-    directory = RunDirectory(output, "export", {"precision": arguments.precision}, inputs, BUNDLE_FILES)
-    if not directory.begin(arguments.overwrite_output_dir):
-        return
-    try:
-        with tempfile.TemporaryDirectory(prefix=".export-", dir=output) as scratch:
+    files = [
+        BUNDLE,
+        *(name for entry in listed for name in (entry["graph"], f"{entry['graph']}.data", entry["tokenizer"])),
+    ]
+    with RunDirectory(output, "export", {"precision": arguments.precision}, inputs, files) as directory:
+        if directory.begin(arguments.overwrite_output_dir):
             # 2. Write each model's graph, and check its logits against torch's.
             expected = validation.scores(reader)
             differences = [
-                _export_model(model, entry, Path(scratch), arguments.precision)
+                _export_model(model, entry, directory.work, arguments.precision)
                 for model, entry in zip(models, listed, strict=True)
             ]
-            write_json(Path(scratch, BUNDLE), bundle)
+            write_json(directory.work / BUNDLE, bundle)
 
             # 3. Check the whole bundle's answers, and only then put it in place.
-            scores = validation.check(Path(scratch), expected)
-            for file in sorted(Path(scratch).iterdir(), key=lambda file: file.name == BUNDLE):
-                file.replace(output / file.name)
-        directory.finish(logit_differences=differences, scores=scores)
-    finally:
-        directory.release()
-    if arguments.precision == "int8" and not scores:
+            directory.finish(logit_differences=differences, scores=validation.check(directory.work, expected))
+    if arguments.precision == "int8" and not arguments.validation_file:
         logger.warning("int8 changes some answers. To measure that on your data, export with --validation_file.")
+    return matching(output, files)
 
 
 def _describe(model: "LoadedRun", number: int) -> dict[str, Any]:
@@ -150,7 +144,6 @@ def main(argv: Sequence[str] | None = None) -> None:
     """Export a model, and say how to use the bundle."""
     flags = Parser(__doc__, [ExportArguments, LayoutArguments]).given_flags(argv)
     arguments = build(ExportArguments, flags)
-    export(arguments, build(LayoutArguments, flags))
-    size = sum(path.stat().st_size for path in matching(Path(arguments.output_dir), BUNDLE_FILES))
+    size = sum(path.stat().st_size for path in export(arguments, build(LayoutArguments, flags)))
     print(f"The bundle is in {arguments.output_dir} ({arguments.precision}, {size / 1e6:,.0f} MB). Next:")
     print(f"  {next_command('serve', '--model', arguments.output_dir)}")

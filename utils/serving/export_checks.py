@@ -7,6 +7,7 @@ import numpy as np
 
 from ..data.examples import AnswerType, Example, QuestionSet, digest
 from ..data.formats import LayoutArguments
+from ..data.languages import languages_of
 from ..data.records import read_records
 from ..errors import InputError, logger
 from ..models.batching import Batch
@@ -82,10 +83,10 @@ class Validation:
             figures = official_scores(answers, {page.id: page.annotations for page in self.pages})
             return {f"{kind} F1": 100 * figures[f"{kind}-best-threshold-f1"] for kind in ("long", "short")}
         f1 = [
-            question_scores(ranked[0]["answer"], example.answers, dataset.may_abstain, dataset.language)[1]
+            question_scores(ranked[0]["answer"], example.answers, dataset.version_2, language)[1]
             for dataset in self.datasets
-            for example, ranked in zip(
-                dataset.examples, reader.answer(dataset.examples, abstains=dataset.may_abstain), strict=True
+            for example, language, ranked in zip(
+                dataset.examples, languages_of(dataset), reader.answer(dataset.examples), strict=True
             )
         ]
         return {"F1": 100 * float(np.mean(f1))} if f1 else {}

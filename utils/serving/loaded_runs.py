@@ -19,7 +19,7 @@ from ..models.inference import LogitsFunction, inference_batches
 from ..models.page_model import page_input_of
 from ..models.tokenizing import PlainTokenizer
 from ..models.windows import WindowArguments, WindowList
-from ..storage.run_directory import read_finished, read_record_if_any, run_fingerprint
+from ..storage.run_directory import read_finished, read_record_if_any
 from ..storage.weights import has_weights, weights_fingerprint
 from .definitions import Member
 from .running import RunningModel
@@ -128,7 +128,7 @@ class LoadedRun(RunningModel):
             return None
         path = Path(self.linked("candidates_from")).resolve()
         record = read_finished(path)
-        if run_fingerprint(record) != self.record["inputs"]["--candidates_from"]:
+        if record["fingerprint"] != self.record["inputs"]["--candidates_from"]:
             raise InputError(f"{path} has changed since it chose the candidates of {self.path}. Run that stage again.")
         if path not in loaded:
             loaded[path] = LoadedRun(str(path), self.runtime, record["weights_fingerprint"])

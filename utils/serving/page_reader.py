@@ -31,13 +31,13 @@ class PageReader:
 
     def __init__(self, readers: Sequence[RunningModel], definition: Mapping[str, Any]) -> None:
         self.readers, self.definition = readers, definition
-        self._rankers = rankers_of(readers)
+        self.rankers = rankers_of(readers)
 
     def _read(self, run: RunningModel, page: Page, done: dict[RunningModel, PageLogits]) -> PageLogits:
         if run not in done:
             scores, flags = None, run.flags
-            if run in self._rankers:
-                ranked = self._read(self._rankers[run], page, done)
+            if run in self.rankers:
+                ranked = self._read(self.rankers[run], page, done)
                 scores = answer_probabilities(page_probabilities(*next(ranked.by_page())))
             cut = flags["top_k"], flags["min_candidate_score"] or 0.0, flags.get("keep_first_paragraph", False)
             selection = Selection(flags["top_level_only"], None, *cut, run.page_input)

@@ -13,7 +13,7 @@ import torch
 from transformers import AutoConfig, AutoModelForQuestionAnswering, AutoTokenizer
 
 from ..errors import InputError
-from ..models.checkpoints import Checkpoint, logits_function
+from ..models.checkpoints import Checkpoint, check_trained, logits_function
 from ..models.hardware import attention_for_any_length, on_cpu
 from ..postprocess.pipeline_scores import ReadWindow, pipeline_answers
 from ..storage.saved_runs import DEFINITION
@@ -69,7 +69,10 @@ def pipeline(
         options |= {"dtype": options.pop("torch_dtype")} if "torch_dtype" in options else {}
         options |= {} if device_map is None else {"device_map": device_map}
         config = AutoConfig.from_pretrained(config, **hub) if isinstance(config, str) else config
-        model = AutoModelForQuestionAnswering.from_pretrained(model, config=config, **hub, **options)
+        options |= {"config": config, "output_loading_info": True}
+        loaded, report = AutoModelForQuestionAnswering.from_pretrained(model, **hub, **options)
+        check_trained(model, report["missing_keys"])
+        model = loaded
     if isinstance(tokenizer, str | os.PathLike | tuple):
         name, settings = tokenizer if isinstance(tokenizer, tuple) else (tokenizer, {})
         tokenizer = AutoTokenizer.from_pretrained(name, **hub | settings)

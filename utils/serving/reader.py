@@ -109,15 +109,16 @@ class Reader:
         of both, the first argument may be a dict of them, a Natural Questions page, or a list of either.
 
         The score is the answer's share of the softmax, at the fitted temperature, over the n-best list. With
-        `handle_impossible_answer` the answer may be "". By default it may be so if the run's own could.
+        `handle_impossible_answer` the answer may be "". By default the run decides; a model from elsewhere may abstain.
         With `max_windows`, only that many passages of a context are read: those that match the question best.
         """
         records, single = _records(question, context)
-        items = [
-            self.parse(record, "the input" if single else f"item {number}") for number, record in enumerate(records)
-        ]
         windows = {"max_seq_length": max_seq_len, "doc_stride": doc_stride, "max_query_length": max_question_len}
         changes = {name: value for name, value in windows.items() if value is not None}
+        items = [
+            self.parse(record, "the input" if single else f"item {number}", changes)
+            for number, record in enumerate(records)
+        ]
         answers = self.answer(items, top_k, max_answer_len, handle_impossible_answer, changes, max_windows)
         results = [ranked[0] if top_k == 1 else ranked for ranked in answers]
         return results[0] if single else results
@@ -138,8 +139,8 @@ class Reader:
     ) -> list[Result]:
         """Up to `top_k` of `{answer, score, document, start, end}`, best first, and with `page` for a PDF.
 
-        The `max_windows` passages that match the question best are read, by default 5. A span that loses to "no answer"
-        is left out, so the list may be empty, unless `handle_impossible_answer` is False.
+        The `max_windows` passages that match the question best are read, by default 5. If the model may abstain,
+        a span that loses to "no answer" is left out, and the list may be empty.
         """
         _check_counts(top_k=top_k, max_answer_len=max_answer_len, max_windows=max_windows)
         question = self.parse({"question": question, "context": ""}, "the input").question
@@ -149,7 +150,8 @@ class Reader:
             answers = self.answer(examples, 1, max_answer_len, handle_impossible_answer)
             return merge_page_answers(passages, [ranked[0] for ranked in answers])[:top_k]
         decoding, temperature = build(DecodingArguments, self.definition), self.definition.get("temperature", 1.0)
-        threshold = None if handle_impossible_answer is False else null_threshold(decoding, {})
+        abstains = self.definition["abstains"] if handle_impossible_answer is None else handle_impossible_answer
+        threshold = null_threshold(decoding, {}) if abstains else None
         predictions = self._predict(examples, top_k, max_answer_len, {})
         return merge_answers(passages, predictions, threshold, decoding.n_best_size, temperature)[:top_k]
 
@@ -171,8 +173,14 @@ class Reader:
         rescored = [passage._replace(score=score) for passage, score in zip(passages, scores, strict=True)]
         return sorted(rescored, key=lambda passage: -passage.score)[:count]
 
-    def parse(self, record: Any, place: str) -> Example | Page:
+    def parse(self, record: Any, place: str, window_changes: Mapping[str, int] | None = None) -> Example | Page:
         """Check a record, and make of it what `answer` takes. `place` names the record in errors."""
+        item = self._item(record, place)
+        for model in [*self.members, *(self._pages.rankers.values() if self._pages else ())]:
+            model.windower(None if self._pages else window_changes).check_question(item.question, place)
+        return item
+
+    def _item(self, record: Any, place: str) -> Example | Page:
         if is_page(record):
             if not self.reads_pages:
                 raise InputError(f"{place}: a Natural Questions page needs a QuesBELM stack or reader.")

@@ -41,15 +41,19 @@ class RunningModel(ABC):
     def ranker(self, loaded: "dict[Path, RunningModel]") -> "RunningModel | None":
         """The model that chooses this one's candidates, if any. It is taken from `loaded`, or added there."""
 
-    def logits(self, examples: Sequence[Example], changes: Mapping[str, int] | None = None) -> DatasetLogits:
-        """The model's logits for new questions. `changes` replace the run's window settings."""
+    def windower(self, changes: Mapping[str, int] | None = None) -> Windower:
+        """What cuts the model's windows. `changes` replace the run's window settings."""
         settings = replace(self.window_settings, **changes or {})
         if settings.max_seq_length > (self.longest_window or settings.max_seq_length):
             raise InputError(
                 f"--max_seq_length {settings.max_seq_length} is more than the model can read: "
                 f"at most {self.longest_window}."
             )
-        rows = Windower(self.tokenizer, settings).windows(examples, range(len(examples)))
+        return Windower(self.tokenizer, settings)
+
+    def logits(self, examples: Sequence[Example], changes: Mapping[str, int] | None = None) -> DatasetLogits:
+        """The model's logits for new questions."""
+        rows = self.windower(changes).windows(examples, range(len(examples)))
         windows = WindowList(QuestionSet("questions", examples, labelled=False), list(rows))
         with self.running() as logits_of:
             outputs = window_outputs(logits_of, windows, self.batches(windows), self.collator.arrays)

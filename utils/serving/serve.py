@@ -24,6 +24,9 @@ class ServeArguments(ReaderArguments):
 
     model: str = field(default="", metadata={"help": MODEL_HELP})
     host: str = field(default="127.0.0.1", metadata={"help": "The address to listen on."})
+    allowed_hosts: list[str] = field(
+        default_factory=list, metadata={"help": "Further names that a request may have as its Host or Origin."}
+    )
     port: int = field(default=8000, metadata={"help": "0 takes any free port."})
     max_body_bytes: int = field(default=1_000_000, metadata={"help": "A larger request gets the status 413."})
     max_queue: int = field(default=32, metadata={"help": "With this many requests at work or waiting, more get 503."})
@@ -48,7 +51,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     with _bound_socket(arguments.host, arguments.port) as listener:  # A port that is taken shows before the long work.
         reader = arguments.load(arguments.model, arguments.precision, arguments.use_cpu, arguments.trust_remote_code)
         index = reader.index(arguments.documents, arguments.encoding) if arguments.documents else None
-        service = Service(reader, index, arguments.max_windows, arguments.max_body_bytes, arguments.max_queue)
+        limits = arguments.max_windows, arguments.max_body_bytes, arguments.max_queue
+        service = Service(reader, index, *limits, arguments.allowed_hosts, arguments.host)
         host, port = listener.getsockname()[:2]
         if not ipaddress.ip_address(host).is_loopback:
             logger.warning(f"Anyone who can reach {host} can ask questions, and so read parts of the documents.")

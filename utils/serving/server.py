@@ -3,22 +3,26 @@
 import asyncio
 import codecs
 import json
-from collections.abc import Awaitable, Callable
+import re
+from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 from starlette.applications import Starlette
+from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.routing import Route
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from ..data.answer_spans import cuts_word
 from ..data.document_index import DocumentIndex
 from ..errors import InputError
 from .reader import Reader, Result
 
+LOOPBACK = ("localhost", "127.0.0.1", "::1", "0.0.0.0", "::")
 MOST_ANSWERS = 100
 LONGEST_ANSWER = 512
 MOST_PASSAGES = 50  # That a search may ask for.
@@ -77,23 +81,51 @@ Body = TypeVar("Body", bound=_SearchBody)
 
 
 class Service:
-    """The routes. `max_windows` is the most that any request is given, and `max_queue` counts the one at work too."""
+    """The routes. `max_windows` is the most that any request is given, and `max_queue` counts the one at work too.
+
+    `hosts` are the names by which the server may be asked, besides its `own_name` and its address.
+    """
 
     def __init__(
-        self, reader: Reader, index: DocumentIndex | None, max_windows: int | None, max_body_bytes: int, max_queue: int
+        self,
+        reader: Reader,
+        index: DocumentIndex | None,
+        max_windows: int | None,
+        max_body_bytes: int,
+        max_queue: int,
+        hosts: Sequence[str] = (),
+        own_name: str = "localhost",
     ) -> None:
         self.reader, self.index, self.max_windows = reader, index, max_windows
         self.max_body_bytes, self.max_queue = max_body_bytes, max_queue
+        self.hosts, self.own_name = {_host_name(host) for host in hosts}, own_name.lower()
         self._worker, self._waiting = ThreadPoolExecutor(max_workers=1), 0
 
-    def application(self) -> Starlette:
+    def application(self) -> ASGIApp:
         """What an ASGI server runs."""
         routes = [
             Route("/", self._queued(_AnswerBody, self._answer), methods=["POST"]),
             Route("/search", self._queued(_SearchBody, self._search), methods=["POST"]),
             Route("/health", self._health, methods=["GET"]),
         ]
-        return Starlette(routes=routes, exception_handlers={HTTPException: _refusal})
+        return self._guard(Starlette(routes=routes, exception_handlers={HTTPException: _refusal}))
+
+    def _guard(self, application: ASGIApp) -> ASGIApp:
+        """A page in the user's browser can reach this port, also by pointing its own site's name at this machine."""
+
+        async def guarded(scope: Scope, receive: Receive, send: Send) -> None:
+            headers, address = Headers(scope=scope), (scope.get("server") or [""])[0]
+            host, origin = headers.get("host", ""), headers.get("origin")
+            if _host_name(host) not in {*LOOPBACK, self.own_name, address, *self.hosts}:
+                foreign = f"the host {host}"
+            elif origin and origin.partition("://")[2] != host and _host_name(origin) not in self.hosts:
+                foreign = f"pages of {origin}"
+            else:
+                return await application(scope, receive, send)
+            refusal = f"This server does not answer for {foreign}. To allow that, name it in --allowed_hosts."
+            return await _json({"error": refusal}, 403)(scope, receive, send)
+
+        return guarded
 
     async def _health(self, request: Request) -> Response:
         return _json({"status": "ok", "waiting": self._waiting, "documents": len(self.index or ())})
@@ -157,7 +189,14 @@ class Service:
     def _search(self, body: _SearchBody) -> list[Result]:
         if self.index is None:
             raise HTTPException(404, "This server has no documents. Start it with --documents.")
-        return self.reader.search(body.inputs.question, self.index, **self._options(body))
+        found = self.reader.search(body.inputs.question, self.index, **self._options(body))
+        return [result | {"document": self.index.relative_name(result["document"])} for result in found]
+
+
+def _host_name(address: str) -> str:
+    """The name in a Host or an Origin header, without the scheme and the port."""
+    name = address.lower().rpartition("://")[2].rstrip("/")
+    return re.sub(r"^\[(.*)\](?::\d+)?$|^([^:]*):\d+$", lambda match: match[1] or match[2], name)
 
 
 def _whole_words(result: Result, context: str) -> Result:

@@ -10,14 +10,13 @@ from filelock import FileLock
 
 from ..command_line import build
 from ..data.examples import Example, QuestionSet, digest
-from ..errors import InputError, logger, some_of
+from ..errors import InputError, logger
 from ..files import cache_folder
 from ..postprocess.combining import Combination
 from ..postprocess.decoding import DecodingArguments
 from ..postprocess.scoring import null_threshold
 from ..postprocess.soft_labels import SoftLabel, soft_label
 from ..storage.logits import LOGITS_FILE, QuestionLogits, read_logits, write_logits
-from ..storage.run_directory import run_fingerprint
 from ..storage.saved_runs import SPLITS
 from ..storage.weights import check_weights, check_weights_beside
 from .definitions import Member, open_definition
@@ -69,14 +68,11 @@ class _Member:
             raise InputError(f"The weights of {source.name} have changed since the ensemble was fitted.")
         if source.record:
             check_weights_beside(Path(source.name), source.record["weights_fingerprint"])
-        self.fingerprint = run_fingerprint(source.record) if source.record else self._model.checkpoint.fingerprint
+        self.fingerprint = source.record["fingerprint"] if source.record else self._model.checkpoint.fingerprint
 
     @cached_property
     def _model(self) -> LoadedRun:
-        run = LoadedRun(self.source.name, self.runtime, self.source.expected_weights)
-        if missing := run.checkpoint.missing:
-            raise InputError(f"{self.source.name} cannot teach: it lacks trained weights for {some_of(missing)}.")
-        return run
+        return LoadedRun(self.source.name, self.runtime, self.source.expected_weights)
 
     @cached_property
     def _saved(self) -> dict[tuple[str, str], QuestionLogits]:

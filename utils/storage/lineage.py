@@ -1,37 +1,42 @@
-"""Which labelled datasets went into a checkpoint, so that few-shot results are told from zero-shot ones."""
+"""Where a model comes from: the directories that it needs in order to load, and the labelled data that went into it."""
 
+import os
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
-from .run_directory import read_record_if_any
+import pyarrow as pa
+
+from ..data.json_files import read_json
+from ..errors import InputError
+from ..files import ParquetFormat
+from .run_directory import read_record, read_stored_json
+from .run_files import ADAPTER_BASE, ADAPTER_CONFIG, DEFINITION, PASSAGES
+from .weights import is_adapter, weight_files
+
+ADAPTER_VERSION = 1
+INPUT_FLAGS = ("model_name_or_path", "resume_from_checkpoint", "hard_negatives_from", "candidates_from", "teacher")
+FORMAT = ParquetFormat("seen passages", version=1, schema=pa.schema({"hash": pa.string(), "trained": pa.bool_()}))
 
 
 @dataclass(frozen=True)
 class Lineage:
-    """`datasets` were trained on or chose a checkpoint. `few_shot` says that the user named them target domains.
+    """What a model and its ancestors have seen. `a | b` is that of a model made from both."""
 
-    `overlaps` are those of one run's datasets whose passages the model has seen: a test set's name, or `eval/NAME`.
-    """
-
-    datasets: tuple[str, ...] = ()
-    few_shot: bool = False
-    overlaps: tuple[str, ...] = field(default=(), compare=False)
+    datasets: frozenset[str] = frozenset()  # The names of those that were trained on, or chose a checkpoint.
+    few_shot: bool = False  # Whether the user named them target domains.
+    trained: frozenset[str] = field(default=frozenset(), repr=False)  # The keys of the passages that were trained on.
+    chosen: frozenset[str] = field(default=frozenset(), repr=False)  # And of those that chose a checkpoint.
+    overlaps: frozenset[str] = frozenset()  # Datasets of which an old run knows only that it has seen some passages.
 
     def __or__(self, other: "Lineage") -> "Lineage":
-        return Lineage(tuple(sorted({*self.datasets, *other.datasets})), self.few_shot or other.few_shot)
+        return Lineage(*(value | vars(other)[name] for name, value in vars(self).items()))
 
-    def among(self, tested: Iterable[str]) -> set[str]:
-        """The datasets on which the model is not zero-shot: by their domain's name, or by their passages."""
-        seen = {name.casefold() for name in self.datasets}
-        return {name for name in tested if self.few_shot or name.casefold() in seen} | set(self.overlaps)
-
-
-def recorded_lineage(record: Mapping[str, Any]) -> Lineage:
-    """The lineage in a `run.json`."""
-    stored = record.get("lineage", {"datasets": record.get("datasets", {}).get("train", [])})
-    return Lineage(tuple(stored["datasets"]), stored.get("few_shot", False), tuple(record.get("overlaps", ())))
+    def write(self, directory: Path) -> None:
+        """Save the passages' keys in a run's directory. The rest goes into its run.json."""
+        rows = ({"hash": key, "trained": key in self.trained} for key in sorted(self.trained | self.chosen))
+        FORMAT.write(directory / PASSAGES, rows, {})
 
 
 def run_folder(model: str | Path) -> Path:
@@ -39,6 +44,61 @@ def run_folder(model: str | Path) -> Path:
     return Path(model).parent if Path(model).name.startswith("checkpoint-") else Path(model)
 
 
-def lineage_of(model: str) -> Lineage:
-    """The lineage of a checkpoint. It is empty for a model that these scripts did not train."""
-    return recorded_lineage(read_record_if_any(run_folder(model)))
+def lineage_of(model: str | Path) -> Lineage:
+    """The lineage of a run or a checkpoint, finished or not. Nothing is known of a model from elsewhere."""
+    folder = run_folder(model)
+    record = read_record(folder)
+    stored = record.get("lineage", {"datasets": [], "few_shot": False})
+    seen: dict[bool, set[str]] = {True: set(), False: set()}
+    # A run of format 2 that only saved logits has no such file, but its model has.
+    paths = [folder / PASSAGES] if (folder / PASSAGES).exists() else [needed / PASSAGES for needed in needed_by(folder)]
+    for path in (paths := list(filter(Path.exists, paths))):
+        with FORMAT.read(path) as (_, batches):
+            for row in (row for batch in batches for row in batch.to_pylist()):
+                seen[row["trained"]].add(row["hash"])
+    overlaps = () if paths and record.get("kind") == "questions" else record.get("overlaps", ())
+    return Lineage(
+        frozenset(stored["datasets"]), stored["few_shot"], *map(frozenset, (seen[True], seen[False], overlaps))
+    )
+
+
+def base_of(folder: Path) -> tuple[str, str, str | None]:
+    """An adapter's base model, its revision, and the fingerprint that it had, if these scripts saved the adapter."""
+    if not (folder / ADAPTER_BASE).exists():
+        config = read_json(folder / ADAPTER_CONFIG)
+        return config["base_model_name_or_path"], config.get("revision") or "main", None
+    base = read_stored_json(folder / ADAPTER_BASE, ADAPTER_VERSION)
+    beside = os.path.normpath(folder.resolve() / base["path"]) if base["path"] else base["name"]
+    name = beside if Path(beside).is_dir() else base["name"]
+    if base["path"] and not Path(name).is_dir():
+        raise InputError(f"{folder} is an adapter for the model in {beside}, which is gone. Put it back.")
+    return name, base["revision"], base["weights_fingerprint"]
+
+
+def needed_by(model: str | Path) -> set[Path]:
+    """A model's directory, with all that it needs in order to load: an adapter's base, members and rankers."""
+    found, waiting = set[Path](), [Path(model).expanduser()]
+    while waiting:
+        folder = waiting.pop().resolve()
+        if folder in found or not folder.is_dir():
+            continue
+        found.add(folder)
+        links = read_record(folder).get("links", {})
+        waiting += [folder / links[flag] for flag in links if flag != "model_name_or_path" or not weight_files(folder)]
+        if (folder / DEFINITION).exists():
+            waiting += [folder / member["path"] for member in read_json(folder / DEFINITION)["members"]]
+        with suppress(InputError):  # What is gone cannot be harmed.
+            waiting += [Path(base_of(folder)[0])] if is_adapter(folder) else []
+    return found
+
+
+def check_inputs_survive(output_dir: str, inputs: Mapping[str, Iterable[str | None]], overwrite: bool) -> None:
+    """Refuse an output directory that holds one of the `inputs`, given by flag, or something that it needs."""
+    output = Path(output_dir).expanduser().resolve()
+    for flag, name in ((flag, name) for flag, names in inputs.items() for name in names if name):
+        if Path(name).expanduser().resolve() == output:
+            raise InputError(f"--output_dir is one of the inputs, the directory of --{flag}. A stage writes a new one.")
+        if output in (needed := needed_by(name)):
+            raise InputError(f"{name} cannot load without what is in {output_dir}. Choose another --output_dir.")
+        if overwrite and output in map(run_folder, {Path(name).resolve(), *needed}):
+            raise InputError(f"--overwrite_output_dir would delete what {name} needs. Choose another --output_dir.")

@@ -11,18 +11,18 @@ from typing import Any
 
 from ..command_line import next_command
 from ..data.examples import Example, digest
-from ..data.languages import warn_of_script
 from ..errors import InputError, logger
 from ..files import relative_path, write_json
-from .lineage import Lineage, recorded_lineage
+from .lineage import Lineage, check_inputs_survive, lineage_of
 from .logits import LOGITS_FILE, DatasetLogits, read_logits
-from .run_directory import read_finished, read_stored_json, run_fingerprint
+from .run_directory import read_finished, read_stored_json
+from .run_files import DEFINITION
+from .upgrades import upgrade_definition
 from .weights import check_weights, check_weights_beside
 
 SPLITS = ("eval", "predict")
 COMBINERS = {"questions": "run_ensemble.py", "pages": "run_quesbelm.py"}
 SAME_QUESTIONS = "Save every model's logits for the same files, with the same --max_*_samples and --subset_seed."
-DEFINITION = "ensemble.json"
 FORMAT_VERSION = 1
 # The flags that decide what a model is shown. An ensemble's fitted numbers hold only while they stay the same.
 READING_FLAGS = (
@@ -50,6 +50,8 @@ class SavedRun:
     flags: Mapping[str, Any] = field(default_factory=dict, compare=False)
     trained_on: Sequence[str] = ()  # The datasets of the model's last training.
     members: Sequence["SavedRun"] = ()  # If it is itself an ensemble, which has only their logits.
+    abstains: bool = False
+    inputs: Mapping[str, str] = field(default_factory=dict)  # The fingerprints of its datasets, among others.
 
     def read(self, split: str, name: str, like: DatasetLogits | None = None) -> DatasetLogits:
         """The logits of one dataset, checked against the run's weights."""
@@ -63,8 +65,7 @@ def check_directories(flag: str, members: Sequence[str], output_dir: str, others
     """Refuse a command without members or an output directory, or whose output is one of its inputs."""
     if not members or not output_dir:
         raise InputError(f"{flag} DIR... and --output_dir are needed. See --help.")
-    if Path(output_dir).resolve() in [Path(path).resolve() for path in [*members, *others] if path]:
-        raise InputError(f"--output_dir {output_dir} is one of the inputs. A stage writes a new directory.")
+    check_inputs_survive(output_dir, {flag.removeprefix("--"): members, "compare": others}, overwrite=True)
 
 
 def open_saved_runs(paths: Sequence[str], kind: str) -> list[SavedRun]:
@@ -73,8 +74,8 @@ def open_saved_runs(paths: Sequence[str], kind: str) -> list[SavedRun]:
     check_same_datasets(members)
     cuts = {tuple(map(member.flags.get, ("max_windows", "max_seq_length", "doc_stride"))) for member in members}
     if len(cuts) > 1 and any(member.flags.get("max_windows") for member in members):
-        logger.warning(
-            "The members have read different passages, and Reader will give them all those of the smallest. "
+        raise InputError(
+            "The members have read different passages, which Reader could not repeat. "
             "Save their logits with the same --max_windows, --max_seq_length and --doc_stride."
         )
     for one, other in itertools.combinations(members, 2):
@@ -95,7 +96,7 @@ def _open_ensemble(path: Path, kind: str) -> SavedRun:
         members.append(_open_saved_run(Path(os.path.normpath(path.resolve() / listed["path"])), kind))
         if members[-1].weights_fingerprint != listed["weights_fingerprint"]:
             raise InputError(f"The weights of {members[-1].path} have changed since {path} was made. Make it again.")
-    fingerprint = digest([run_fingerprint(record | {"weights_fingerprint": ""}), [run.fingerprint for run in members]])
+    fingerprint = digest([record["fingerprint"], [run.fingerprint for run in members]])
     return SavedRun(path, "", members[0].datasets, fingerprint, Lineage(), record["arguments"], members=members)
 
 
@@ -134,9 +135,9 @@ def _open_saved_run(path: Path, kind: str) -> SavedRun:
     if (found := record.get("kind", "questions")) != kind:
         raise InputError(f"{path} has logits for {found}, which {COMBINERS[found]} combines.")
     check_weights_beside(path, record["weights_fingerprint"])
-    lineage, flags = recorded_lineage(record), record["arguments"]
-    trained_on = _last_training(path, record)
-    return SavedRun(path, record["weights_fingerprint"], datasets, run_fingerprint(record), lineage, flags, trained_on)
+    facts = {"trained_on": _last_training(path, record), "abstains": record["abstains"], "inputs": record["inputs"]}
+    weights, flags = record["weights_fingerprint"], record["arguments"]
+    return SavedRun(path, weights, datasets, record["fingerprint"], lineage_of(path), flags, **facts)
 
 
 def _last_training(path: Path, record: Mapping[str, Any]) -> list[str]:
@@ -195,17 +196,12 @@ def read_aligned(
             check_same_items("question", f"{split}/{name}", examples, _differing_part)
             by_id = {example.id: row for example, row in zip(other.questions.examples, other.rows, strict=True)}
             other = replace(other, rows=[by_id[example.id] for example in first.questions.examples])
-        if other.questions.may_abstain != first.questions.may_abstain:
-            raise InputError(
-                f"Of {members[0].path} and {member.path}, only one allows the empty answer on {split}/{name}. "
-                "Save both with --version_2_with_negative, or both without."
-            )
         aligned.append(other)
     languages = {saved.questions.language for saved in aligned} - {""}
     if len(languages) > 1 and not language:
         raise InputError(f"The runs scored {name} as {' and '.join(sorted(languages))}. Choose one with --language.")
-    questions = replace(first.questions, language=language or min(languages, default=""))
-    warn_of_script(questions)
+    language, abstains = language or min(languages, default=""), any(member.abstains for member in members)
+    questions = replace(first.questions, language=language, may_abstain=abstains)
     return {number: replace(saved, questions=questions) for number, saved in enumerate(aligned)}
 
 
@@ -251,5 +247,5 @@ def write_definition(directory: Path, members: Sequence[SavedRun], settings: Map
 
 def read_definition(directory: Path) -> dict[str, Any]:
     """The `ensemble.json` of a finished stage."""
-    read_finished(directory)
-    return read_stored_json(directory / DEFINITION, FORMAT_VERSION)
+    record = read_finished(directory)
+    return upgrade_definition(read_stored_json(directory / DEFINITION, FORMAT_VERSION), record)

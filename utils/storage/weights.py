@@ -5,6 +5,7 @@ from pathlib import Path
 from ..data.examples import digest
 from ..errors import InputError
 from ..files import file_hash
+from ..replacing import finish_replacing
 from .run_files import ADAPTER_WEIGHTS, BUNDLE
 
 WEIGHTS = (
@@ -31,6 +32,7 @@ def is_adapter(directory: Path) -> bool:
 
 def is_bundle(directory: Path) -> bool:
     """Whether a directory is the output of `export`."""
+    finish_replacing(directory.expanduser())
     return (directory.expanduser() / BUNDLE).is_file() and not weight_files(directory)
 
 

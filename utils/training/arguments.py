@@ -19,6 +19,7 @@ from ..models.windows import WindowArguments
 from ..pages.scoring import AnswerArguments
 from ..pages.splits import PAGE_ONLY_FLAGS, PageArguments, data_holds_pages
 from ..postprocess.decoding import DecodingArguments
+from ..storage.lineage import INPUT_FLAGS, check_inputs_survive
 from ..storage.saved_runs import SPLITS
 from ..storage.weights import is_adapter
 from .sampling import SamplingArguments
@@ -224,7 +225,8 @@ def resolve_defaults(given: Flags, defaults: Mapping[str, Any], wanted: set[str]
     flags = {**SHARED_DEFAULTS, **defaults, **given}
     if not flags.get("output_dir"):
         raise InputError("--output_dir is needed.")
-    _check_inputs_survive(flags)
+    inputs = {name: [flags.get(name)] for name in INPUT_FLAGS} | {"average_with": flags.get("average_with", ())}
+    check_inputs_survive(flags["output_dir"], inputs, flags.get("overwrite_output_dir", False))
     if "num_train_epochs" in given and "max_steps" not in given:
         flags["max_steps"] = -1
     if flags.get("every_occurrence") or flags.get("loss") == "every_occurrence":
@@ -292,18 +294,6 @@ def _hardware_defaults(flags: Flags) -> Flags:
         "fp16": precision == "fp16",
         "max_piece_tokens": 0 if flags.get("pad_to_max_length") else micro_batch_tokens,
     }
-
-
-def _check_inputs_survive(flags: Flags) -> None:
-    output = Path(flags["output_dir"]).expanduser().resolve()
-    names = ("model_name_or_path", "resume_from_checkpoint", "hard_negatives_from", "candidates_from", "teacher")
-    inputs = [(name, flags[name]) for name in names if flags.get(name)]
-    for name, given in inputs + [("average_with", model) for model in flags.get("average_with", ())]:
-        path = Path(given).resolve()
-        if path == output:
-            raise InputError(f"--output_dir is the directory of --{name}. A stage writes a new one.")
-        if flags.get("overwrite_output_dir") and path.parent == output and path.name.startswith("checkpoint-"):
-            raise InputError(f"--overwrite_output_dir would delete {given}. Choose another --output_dir.")
 
 
 def _check_adapter_flags(flags: Flags) -> None:

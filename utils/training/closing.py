@@ -3,19 +3,26 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 from ..command_line import EXAMPLE_QUESTION, next_command
 from ..reporting.tables import Table, markdown
 from .arguments import StageArguments
 
+ALWAYS_ANSWERS = (
+    "The model always answers. To let it abstain, add some questions without an answer to its training and validation "
+    'files, marked with "is_impossible": true.'
+)
 
-def last_words(stage: str, arguments: StageArguments, table: Table, for_pages: bool) -> str:
+
+def last_words(record: Mapping[str, Any], arguments: StageArguments, output: Path, table: Table) -> str:
     """The lines for a run that has just finished."""
-    output = Path(str(arguments.training.output_dir))
     made = ["the model"] * arguments.saves_model + ["logits and answers"] * bool(arguments.scored_splits)
-    scores = [markdown([table])] if len(table.rows) > 1 else []
-    what, command = _next_step(stage, arguments, output, for_pages)
-    return "\n".join([*scores, f"{output} has {', '.join(made) or 'the run'}. Next, {what}:", f"  {command}"])
+    lines = [markdown([table])] if len(table.rows) > 1 else [table.note] * bool(table.note)
+    if arguments.training.do_train and not record["abstains"] and arguments.data.handle_impossible_answer is None:
+        lines.append(ALWAYS_ANSWERS)
+    what, command = _next_step(record["stage"], arguments, output, record["kind"] == "pages")
+    return "\n".join([*lines, f"{output} has {', '.join(made) or 'the run'}. Next, {what}:", f"  {command}"])
 
 
 def _next_step(stage: str, arguments: StageArguments, output: Path, for_pages: bool) -> tuple[str, str]:

@@ -1,26 +1,31 @@
 """A checkpoint's README.md, which names its data and scores."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import yaml
 
 from ..errors import logger
 from ..files import write_text
-from ..storage.lineage import Lineage
+from ..reporting.tables import as_text
 from .arguments import StageArguments
 
 TAG = "qa-experts"
 
 
-def write_model_card(
-    directory: Path, arguments: StageArguments, trained_on: Sequence[str], lineage: Lineage, tables: Mapping[str, str]
-) -> None:
-    """Write the card, unless the directory has a README.md of the user's."""
-    path = directory / "README.md"
-    if path.exists() and f"- {TAG}\n".encode() not in path.read_bytes():
+def write_model_card(card: str, folder: Path, output_dir: Path) -> None:
+    """Write the card to the folder of the run's files, unless the output directory has a README.md of the user's."""
+    path = output_dir / "README.md"
+    if path.exists() and f"- {TAG}".encode() not in path.read_bytes().splitlines():
         logger.warning(f"{path} is not a card of these scripts, so it is kept and no card is written.")
-        return
+    else:
+        write_text(folder / path.name, card)
+
+
+def model_card(name: str, arguments: StageArguments, record: Mapping[str, Any], tables: Mapping[str, str]) -> str:
+    """The card of the run with this name and record."""
+    trained_on, learnt_from = record["datasets"]["train"], record["lineage"]["datasets"]
     training, windows = arguments.training, arguments.windows
     # A card may be published, so a local model goes by its folder's name alone.
     origins = [arguments.model.model_name_or_path, *arguments.averaging.average_with]
@@ -40,15 +45,18 @@ def write_model_card(
         facts.append(f"It is a LoRA adapter of rank {rank} for that model, with an answer head.")
     if teacher := arguments.distilling.teacher:
         facts.append(f"Distilled from {Path(teacher).resolve().name if Path(teacher).is_dir() else teacher}.")
-    if lineage.datasets:
-        facts.append(f"Data that it has learnt from or was chosen on: {', '.join(lineage.datasets)}.")
+    if learnt_from:
+        facts.append(f"Data that it has learnt from or was chosen on: {', '.join(learnt_from)}.")
     facts.append(f"Reads windows of {windows.max_seq_length} tokens that overlap by {windows.doc_stride}.")
+    facts.append(
+        "It may give no answer." if record["abstains"] else "It always answers, even if the text has no answer."
+    )
     parts = [
         f"---\n{yaml.safe_dump(metadata)}---",
-        f"# {directory.resolve().name}",
+        f"# {as_text(name)}",
         "An extractive question-answering model, made with qa-experts.",
-        "\n".join(f"- {fact}" for fact in facts),
+        "\n".join(f"- {as_text(fact)}" for fact in facts),
         "## Scores",
         "\n".join(filter(None, tables.values())).rstrip() or "It was not scored.",
     ]
-    write_text(path, "\n\n".join(parts) + "\n")
+    return "\n\n".join(parts) + "\n"

@@ -21,11 +21,12 @@ from ..numerics import Ints
 from ..pages.cache import PageSet, join_pages
 from ..pages.candidate_scores import SCORES_FILE, CandidateScores, weights_of_shard, write_scores
 from ..pages.candidates import WHOLE_PAGE, DrawnCandidates, DrawnSet
+from ..pages.cross_validation import cross_validate, flattered_splits
 from ..pages.draws import Selection, TrainingDraw
 from ..pages.examples import Page
 from ..pages.logits import PageLogits, ReadPage, write_pages
 from ..pages.outputs import write_page_split
-from ..pages.scoring import AnsweredPages, answer_pages, choose_thresholds, score_pages
+from ..pages.scoring import AnsweredPages, Thresholds, answer_pages, choose_thresholds, score_pages
 from ..pages.splits import PageArguments, read_page_splits
 from ..pages.stacking import ONE_READER, TINY, gold_likelihoods, stack_pages
 from ..reporting.tables import page_tables
@@ -176,8 +177,8 @@ def _whole_page_windows(
 def score_candidates(saved: Sequence[DatasetLogits], arguments: StageArguments) -> dict[str, float]:
     """Long and short F1 of logits for the validation pages, and the loss for a candidate, as training logs them."""
     datasets = list(map(_with_pages, saved))
-    answered = _answer(datasets, arguments)
-    results = score_pages(answered, "eval", choose_thresholds(answered, arguments.answers), score_pages_with_module)
+    answered, thresholds = _validate(datasets, arguments)
+    results = score_pages(answered, "eval", thresholds, score_pages_with_module)
     of_types, of_words = gold_likelihoods(page for dataset in datasets for page in stack_pages([dataset]))
     total = -np.log(np.maximum(np.append(of_types, of_words), TINY)).sum()
     return results | {"eval_loss": float(total / max(len(of_types), 1))}
@@ -192,17 +193,29 @@ def save_page_answers(run: Run, split: str, saved: Sequence[DatasetLogits]) -> N
         write_pages(run.path / split / dataset.name, dataset)
         if not any(page.is_whole for page in dataset.pages):
             write_scores(run.path / split / dataset.name / SCORES_FILE, dataset, run.weights)
-    answered = _answer(datasets, run.arguments)
-    thresholds = choose_thresholds(answered if split == "eval" else [], run.arguments.answers)
-    thresholds = {kind: run.results.get(f"eval_{kind}_threshold", thresholds[kind]) for kind in thresholds}
+    if split == "eval":
+        answered, thresholds = _validate(datasets, run.arguments)
+    else:
+        answered, thresholds = _answer(datasets, run.arguments), choose_thresholds([], run.arguments.answers)
+        thresholds = {kind: run.results.get(f"eval_{kind}_threshold", thresholds[kind]) for kind in thresholds}
     results = score_pages(answered, split, thresholds, score_pages_with_module)
+    results |= run.held_out(
+        split, answered, flattered_splits(answered), lambda parts: score_pages(parts, split, thresholds)
+    )
     write_page_split(run.path, split, answered, results, thresholds)
-    run.report(split, results, page_tables(split, run.names[split], {run.path.resolve().name: results}))
+    run.report(split, results, page_tables(split, run.names[split], {run.name: results}, {run.name: run.marks}))
 
 
 def _answer(datasets: Iterable[PageLogits], arguments: StageArguments) -> list[AnsweredPages]:
     settings = (ONE_READER, arguments.answers, arguments.decoding.max_answer_length, arguments.decoding.n_best_size)
     return [answer_pages(dataset.name, stack_pages([dataset]), *settings) for dataset in datasets]
+
+
+def _validate(datasets: Sequence[PageLogits], arguments: StageArguments) -> tuple[list[AnsweredPages], Thresholds]:
+    thresholds = choose_thresholds(_answer(datasets, arguments), arguments.answers)
+    stacked, decoding = {dataset.name: stack_pages([dataset]) for dataset in datasets}, arguments.decoding
+    settings = (thresholds, arguments.answers, decoding.max_answer_length, decoding.n_best_size)
+    return cross_validate(stacked, lambda _: ONE_READER, *settings), thresholds
 
 
 def save_score_shards(

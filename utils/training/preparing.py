@@ -20,8 +20,9 @@ from ..models.page_model import page_input_of
 from ..models.window_tables import Windows, build_windows
 from ..models.windows import Windower
 from ..pages.candidates import PageInput
-from ..storage.run_directory import STARTED
-from ..storage.run_files import CHECKPOINTS, matching
+from ..storage.lineage import run_folder
+from ..storage.run_directory import read_record
+from ..storage.run_files import CHECKPOINTS, STARTED, matching
 from .arguments import StageArguments
 
 
@@ -58,6 +59,12 @@ def load_starting_checkpoint(arguments: StageArguments, for_pages: bool = False)
         adapted = add_adapter(checkpoint.model, rank, first, arguments.model.model_revision, checkpoint.fingerprint)
         return replace(checkpoint, model=adapted)
     return replace(checkpoint, averaged_with=average_into(checkpoint, [first, *others], load))
+
+
+def starting_models_abstain(arguments: StageArguments) -> bool:
+    """Whether the checkpoints that a stage starts from may give no answer. One from elsewhere may, as in `Reader`."""
+    models = [arguments.model.model_name_or_path, *arguments.averaging.average_with]
+    return all(read_record(run_folder(model)).get("abstains", True) for model in models)
 
 
 def _new_page_input(arguments: StageArguments) -> PageInput:

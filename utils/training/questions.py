@@ -13,13 +13,13 @@ from ..models.windows import Windower
 from ..postprocess.combining import predict_dataset
 from ..postprocess.decoding import DecodingArguments
 from ..postprocess.outputs import write_split
-from ..postprocess.scoring import Answered
-from ..postprocess.thresholds import score_at_threshold
-from ..reporting.tables import score_tables
+from ..postprocess.scoring import Answered, score_split
+from ..postprocess.thresholds import flattered_splits, score_at_threshold
+from ..reporting.tables import rules_note, score_tables
 from ..storage.logits import DatasetLogits
 from .arguments import StageArguments
 from .metric_modules import score_with_modules
-from .preparing import cached_windows, check_best_metric
+from .preparing import cached_windows, check_best_metric, starting_models_abstain
 from .sampling import MixtureSampler, Pool, bootstrap_counts, training_pool
 from .stage import Run
 from .window_report import describe_windows, warn_of_long_answers
@@ -28,7 +28,11 @@ from .window_report import describe_windows, warn_of_long_answers
 def load_questions(arguments: StageArguments, one_training_set: bool = False) -> Splits:
     """Read and check the stage's training, validation and test datasets."""
     splits = read_splits(
-        arguments.data, arguments.splits, arguments.model.cache_dir, bool(arguments.distilling.teacher)
+        arguments.data,
+        arguments.splits,
+        arguments.model.cache_dir,
+        bool(arguments.distilling.teacher),
+        starting_models_abstain(arguments),
     )
     if one_training_set and len(names := [dataset.name for dataset in splits["train"]]) > 1:
         raise InputError(
@@ -42,7 +46,7 @@ def load_questions(arguments: StageArguments, one_training_set: bool = False) ->
 def question_metrics(validation: Sequence[QuestionSet]) -> list[str]:
     """What --metric_for_best_model may name."""
     prefixes = ["", "macro_", *(f"{dataset.name}_" for dataset in validation)]
-    prefixes += ["best_"] if any(dataset.may_abstain for dataset in validation) else []
+    prefixes += ["best_"] if any(dataset.may_abstain and dataset.has_unanswerable for dataset in validation) else []
     return [prefix + key for prefix in prefixes for key in ("f1", "exact_match")] + ["loss"]
 
 
@@ -95,12 +99,18 @@ def save_answers(run: Run, split: str, saved: Sequence[DatasetLogits]) -> None:
     answered, threshold, results = score_at_threshold(
         _answer(saved, decoding), split, decoding, run.results, score_with_modules
     )
-    run.facts["abstains"] = run.facts.get("abstains") or any(logits.questions.may_abstain for logits in saved)
+    flattered = flattered_splits(answered, decoding, results)
+    results |= run.held_out(split, answered, flattered, lambda parts: score_split(parts, split, threshold))
+    run.notes.append(note := rules_note(logits.questions for logits in saved))
+    for questions in (logits.questions for logits in saved):
+        if questions.has_unanswerable and not questions.may_abstain:
+            run.notes.append(
+                f"The run always answers, so it gets the questions of {questions.name} without an answer wrong."
+            )
     if run.arguments.run.max_windows:
         results |= _gold_kept(split, [logits.questions for logits in saved])
     write_split(run.path, split, answered, results, threshold)
-    model, datasets = run.path.resolve().name, run.names[split]
-    run.report(split, results, score_tables(split, datasets, {model: results}, {model: run.lineage.among(datasets)}))
+    run.report(split, results, score_tables(split, run.names[split], {run.name: results}, {run.name: run.marks}, note))
 
 
 def _gold_kept(split: str, datasets: Sequence[QuestionSet]) -> dict[str, float]:

@@ -11,7 +11,8 @@ import torch
 from transformers import Trainer, TrainingArguments
 
 from ..models.adapters import has_adapter, save_adapter
-from ..models.checkpoints import check_finite, restore_weights
+from ..models.checkpoints import check_finite, logits_function, restore_weights
+from ..models.inference import check_logits
 from ..storage.run_files import checkpoints_in, remove_checkpoint
 from ..storage.weights import weight_files
 
@@ -39,7 +40,11 @@ class SavingTrainer(Trainer):
         super().__init__(args=args, **kwargs)
 
     def save_final_model(self) -> None:
-        """Save the model to the output directory."""
+        """Save the model to the output directory, unless its weights have grown so large that it gives no logits."""
+        if self.train_dataset is not None:
+            window = self.data_collator([self.train_dataset[0]])
+            spans, _ = logits_function(self.model.eval(), self.args.device)(window)
+            check_logits([spans[window["attention_mask"].numpy() > 0]])
         self.save_model(_internal_call=True)
 
     def log(self, logs: dict[str, float], start_time: float | None = None) -> None:

@@ -1,34 +1,33 @@
 """The output directory of a `Trainer` stage: its lock, what an earlier attempt left there, and what is saved."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from accelerate.utils import broadcast_object_list
 
 from ..data.json_files import read_json
-from ..data.overlap import passages_of, sharing
 from ..data.sources import resolve_sources
-from ..errors import InputError, close_standard_output
+from ..errors import InputError, close_standard_output, logger
 from ..files import relative_path, write_text
 from ..models.checkpoints import Checkpoint
 from ..models.families import TOKEN_TYPES, read_as_version_0_1
 from ..models.hardware import attention_for_any_length
 from ..models.window_tables import Windows
+from ..postprocess.held_out import exposure, held_out_results, marks_by_key
 from ..reporting.tables import Table, markdown, stage_table
 from ..storage.lineage import Lineage, lineage_of
 from ..storage.logits import LOGITS_FILE, DatasetLogits, read_logits, write_logits
 from ..storage.run_directory import RunDirectory
-from ..storage.run_files import ADAPTER_FILES, TABLES, checkpoints_in, files_of_stage
-from ..storage.seen_passages import SeenPassages, seen_by
+from ..storage.run_files import ADAPTER_FILES, DONE, TABLES, checkpoints_in, files_of_stage
 from ..storage.weights import weights_fingerprint
 from .arguments import StageArguments
 from .closing import last_words
 from .hub import create_repository, upload_model
-from .model_card import write_model_card
-from .preparing import describe_hardware
+from .model_card import model_card, write_model_card
+from .preparing import describe_hardware, starting_models_abstain
 from .resuming import Progress, find_progress, save_trained, save_weights
 from .trainer import QuestionAnsweringTrainer
 
@@ -46,13 +45,20 @@ class Run:
     progress: Progress = field(default_factory=Progress)
     results: dict[str, float] = field(default_factory=dict)  # The scores so far.
     tables: dict[str, str] = field(default_factory=dict)  # The same as Markdown, by split.
-    facts: dict[str, Any] = field(default_factory=lambda: {"kind": "questions"})  # More for run.json.
-    seen: SeenPassages = field(default_factory=SeenPassages)  # By the model, once it is trained.
+    facts: dict[str, Any] = field(default_factory=dict)  # More for run.json.
+    marks: dict[str, str] = field(default_factory=dict)  # Of the scores, by their prefix.
+    fitted_on: set[str] = field(default_factory=set)  # The validation passages, once a threshold is fitted on them.
+    notes: list[str] = field(default_factory=list)  # For the table that is printed last.
 
     @property
     def path(self) -> Path:
-        """The output directory."""
-        return self.directory.path
+        """Where the run's files go. While it replaces an earlier run, that is a folder inside the output directory."""
+        return self.directory.work
+
+    @property
+    def name(self) -> str:
+        """That of the output directory."""
+        return self.directory.path.resolve().name
 
     @property
     def writes(self) -> bool:
@@ -77,6 +83,9 @@ class Run:
     def save_logits(self, trainer: QuestionAnsweringTrainer, split: str, windows: Windows) -> DatasetLogits:
         """Compute and save a dataset's logits, unless an earlier attempt has. Only the first process's are whole."""
         path, saved = self.path / split / windows.questions.name / LOGITS_FILE, DatasetLogits(windows.questions, [])
+        if cut := len(set(windows.column("example")[windows.column("question_cut")])):
+            self.facts.setdefault("questions_cut", {})[f"{split}/{windows.questions.name}"] = cut
+            self.notes.append(f"In {windows.questions.name}, {cut:,} questions were too long to be read whole.")
         if self.writes and path.exists():
             with suppress(InputError):
                 saved = read_logits(path)
@@ -87,6 +96,25 @@ class Run:
             write_logits(path, saved)
         return saved
 
+    def held_out(
+        self,
+        split: str,
+        answered: Sequence[Any],
+        flattered: Sequence[str],
+        score: Callable[[list[Any]], dict[str, float]],
+    ) -> dict[str, float]:
+        """Mark a split's scores. Returns the `score` of the questions that the model has not met, if it has met any.
+
+        The `flattered` splits are scored with thresholds from all the validation files, which come first.
+        """
+        if split == "eval" and flattered:
+            self.fitted_on = {key for dataset in answered for key in dataset.passage_keys}
+        labelled = [dataset for dataset in answered if dataset.labelled]
+        fitted_on = self.fitted_on if split == "predict" or split in flattered else ()
+        met = {dataset.name: exposure(self.lineage, split, dataset, fitted_on) for dataset in labelled}
+        self.marks |= marks_by_key(split, met)
+        return held_out_results(split, labelled, {name: ~(met[name].trained | met[name].chosen) for name in met}, score)
+
     def report(self, split: str, results: Mapping[str, float], tables: Sequence[Table]) -> None:
         """Keep a split's scores for the test files' thresholds, and its tables for results.md and the model card."""
         self.results |= results
@@ -94,30 +122,23 @@ class Run:
 
     def finish(self, trainer: QuestionAnsweringTrainer) -> None:
         """Write the tables and the model card, upload if that was asked, mark the run as done, and say what it did."""
-        arguments, lineage = self.arguments, asdict(self.lineage)
+        arguments = self.arguments
         if self.writes:
             if any(self.tables.values()) and TABLES in self.directory.record["files"]:
                 write_text(self.path / TABLES, "\n".join(filter(None, self.tables.values())))
             if arguments.saves_model:
-                self.seen.write(self.path)
-                write_model_card(self.path, arguments, self.names["train"], self.lineage, self.tables)
-            if arguments.saves_model and arguments.training.push_to_hub:
-                upload_model(arguments.training, self.path)
-            facts = self.facts | {"datasets": self.names, "overlaps": lineage.pop("overlaps"), "lineage": lineage}
-            facts |= {"links": self._links(), "weights_fingerprint": self.weights}
-            self.directory.finish(**facts, hardware=describe_hardware(arguments))
-            self._say_what_happened()
+                card = model_card(self.name, arguments, self.directory.record, self.tables)
+                write_model_card(card, self.path, self.directory.path)
+                if arguments.training.push_to_hub:
+                    upload_model(arguments.training, self.name, self.path, card)
+            facts = self.facts | {"links": self._links(), "weights_fingerprint": self.weights}
+            self.directory.finish(**facts, marks={"model": self.marks}, hardware=describe_hardware(arguments))
+            table = stage_table(self.names, self.results, self.marks, " ".join(filter(None, self.notes)))
+            try:
+                print(last_words(self.directory.record, arguments, self.path, table), flush=True)
+            except BrokenPipeError:  # The run has succeeded all the same.
+                close_standard_output()
         trainer.accelerator.wait_for_everyone()
-
-    def _say_what_happened(self) -> None:
-        table = stage_table(self.names, self.results, self.lineage.among(self.names["predict"]))
-        try:
-            print(
-                last_words(self.directory.record["stage"], self.arguments, table, self.facts["kind"] == "pages"),
-                flush=True,
-            )
-        except BrokenPipeError:  # The run has succeeded all the same.
-            close_standard_output()
 
     def _links(self) -> dict[str, str]:
         """Where `Reader` finds the model and the ranker, from the output directory."""
@@ -153,50 +174,58 @@ def open_run(
     files = files_of_stage(names, arguments.saves_model, is_summary=False)
     files += ADAPTER_FILES if arguments.adapters.lora_rank else ()
     reads = _input_files(arguments)
-    directory = RunDirectory(Path(str(training.output_dir)), stage, arguments.to_dict(), inputs, files, reads)
-    seen, overlaps = _passages_after(arguments, splits, teachers)
-    lineage = replace(lineage_after(arguments, names, teachers), overlaps=overlaps)
-    run = Run(arguments, directory, names, lineage, checkpoint.fingerprint, seen=seen)
-    try:
+    output, lineage = Path(str(training.output_dir)), lineage_after(arguments, splits, teachers)
+    with RunDirectory(output, stage, arguments.to_dict(), inputs, files, reads, resumes=True) as directory:
+        # What the run will have seen is recorded first, since it also holds for the checkpoints of a killed run.
+        directory.record |= {
+            "kind": "pages" if "score" in splits else "questions",
+            "datasets": names,
+            "scored_on": inputs,
+        }
+        directory.record["lineage"] = {"datasets": sorted(lineage.datasets), "few_shot": lineage.few_shot}
+        directory.record["abstains"] = _abstains(arguments, splits)
+        run = Run(arguments, directory, names, lineage, checkpoint.fingerprint)
         directory.claim_if_free(TABLES)
         needed = run.writes and directory.begin(arguments.run.overwrite_output_dir, arguments.saves_model)
-        run.is_finished = not broadcast_object_list([needed])[0]
-        if needed and arguments.saves_model and training.push_to_hub:
-            create_repository(training)  # A wrong token must show before training.
-        if training.do_train and not run.is_finished:
+        needed, directory.work = broadcast_object_list([needed, directory.work])
+        run.is_finished, training.output_dir = not needed, str(directory.work)
+        if needed and run.writes:
+            lineage.write(run.path)
+            for dataset in [*splits["eval"], *splits["predict"]]:  # Said now, since training may take hours.
+                if leaked := sum(key in lineage.trained for key in dataset.passage_keys):
+                    logger.warning(
+                        f"{dataset.name}: {leaked:,} questions are on passages that the model is trained on."
+                    )
+            if arguments.saves_model and training.push_to_hub:
+                create_repository(training, run.name)  # A wrong token must show before training.
+        if needed and training.do_train:
             run.progress = find_progress(checkpoint.model, training, run.path)
             _keep_inputs_of_earlier_attempt(checkpoint, run)
+        elif needed and arguments.saves_model and (run.path / DONE).exists():  # It only writes lost results again.
+            run.progress = Progress(is_saved=True)
         with attention_for_any_length():
             yield run
-    finally:
-        directory.release()
 
 
-def lineage_after(
-    arguments: StageArguments, names: Mapping[str, Sequence[str]], teachers: Sequence[str] = ()
-) -> Lineage:
-    """The labelled data behind a stage's model: that of its starting checkpoints, and its own datasets in `names`."""
-    chosen_on = names["eval"] if arguments.training.load_best_model_at_end else []
-    lineage = Lineage((*names["train"], *chosen_on), arguments.run.few_shot)
-    for model in (arguments.model.model_name_or_path, *arguments.averaging.average_with, *teachers):
-        lineage |= lineage_of(model)
+def _abstains(arguments: StageArguments, splits: Mapping[str, Sequence[Any]]) -> bool:
+    """The run's decision, which all its datasets carry. Pages always have thresholds."""
+    datasets = [dataset for split in splits.values() for dataset in split]
+    if not datasets:
+        return arguments.data.abstains([], starting_models_abstain(arguments))
+    return getattr(datasets[0], "may_abstain", True)
+
+
+def lineage_after(arguments: StageArguments, splits: Mapping[str, Sequence[Any]], teachers: Sequence[str]) -> Lineage:
+    """The labelled data behind a stage's answers: its own, and that of its starting models, teachers and ranker."""
+    chosen_on = splits["eval"] if arguments.training.load_best_model_at_end else []
+    keys = (frozenset(key for dataset in part for key in dataset.passage_keys) for part in (splits["train"], chosen_on))
+    lineage = Lineage(
+        frozenset(dataset.name for dataset in [*splits["train"], *chosen_on]), arguments.run.few_shot, *keys
+    )
+    earlier = [arguments.model.model_name_or_path, *arguments.averaging.average_with, arguments.pages.candidates_from]
+    for model in filter(None, [*earlier, *teachers]):
+        lineage |= replace(lineage_of(model), overlaps=frozenset())  # Those name datasets of that other run.
     return lineage
-
-
-def _passages_after(
-    arguments: StageArguments, splits: Mapping[str, Sequence[Any]], teachers: Sequence[str]
-) -> tuple[SeenPassages, tuple[str, ...]]:
-    """The passages behind a stage's model, and the datasets on which they flatter it."""
-    seen = seen_by([arguments.model.model_name_or_path, *arguments.averaging.average_with, *teachers])
-    validation, tested = splits["eval"], splits["predict"]
-    sharing(validation, seen.trained, "--validation_file", "the data that the starting checkpoint was trained on")
-    sharing(tested, seen.trained | seen.chosen, "--test_file", "the data that trained or chose the starting checkpoint")
-    seen.trained |= passages_of(splits["train"])
-    if arguments.training.load_best_model_at_end:
-        seen.chosen |= passages_of(validation)
-    tuned = passages_of(dataset for dataset in validation if getattr(dataset, "may_abstain", True))
-    overlaps = sharing(tested, seen.trained | seen.chosen | tuned)
-    return seen, (*overlaps, *(f"eval/{name}" for name in sharing(validation, seen.trained)))
 
 
 def _input_files(arguments: StageArguments) -> list[Path]:

@@ -5,11 +5,11 @@
 A stopped sweep goes on when it is started again. The keys of the file are the flags below.
 """
 
-import json
 import signal
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
@@ -18,21 +18,27 @@ from filelock import FileLock, Timeout
 
 from ..command_line import EXAMPLE_QUESTION, Parser, build, next_command
 from ..data.json_files import read_json
+from ..data.records import source_fingerprint
+from ..data.sources import resolve_sources
 from ..data.splits import DataArguments
 from ..errors import InputError, import_extra, logger
-from ..files import write_json
+from ..files import remove, write_json
 from ..models.windows import WindowArguments
 from ..pages.scoring import AnswerArguments
 from ..pages.splits import PageArguments
 from ..postprocess.decoding import DecodingArguments
 from ..reporting.trials import SWEEP_FILES, Trial, best_first, write_trials
-from ..storage.run_directory import read_finished, read_stored_json
-from ..storage.run_files import ADAPTER_WEIGHTS, WEIGHT_FILES, checkpoints_in, matching, remove, remove_checkpoint
+from ..storage.lineage import INPUT_FLAGS
+from ..storage.run_directory import read_record, read_stored_json
+from ..storage.run_files import ADAPTER_WEIGHTS, WEIGHT_FILES, checkpoints_in, matching, remove_checkpoint
+from ..storage.weights import weights_fingerprint
 from .sweep_file import SweepArguments
 
 STATE, FORMAT_VERSION = "sweep.json", 1
 RANDOM_TRIALS = 4  # Before the search begins to learn from the scores.
 MOST_REPEATS = 100  # After drawing this many settings that were all tried, the space counts as used up.
+MODEL_FLAGS = (*INPUT_FLAGS, "average_with", "experts", "readers")
+TRAINING_DATA_FLAGS = {"train_file", "max_train_samples", "columns", "blank_answers", "no_answer_marker", "encoding"}
 DIVERGED = ("The loss is", "not finite")
 # What the untouched checkpoint needs of the flags, to be scored as the trials are.
 SCORING_FLAGS = {
@@ -54,6 +60,8 @@ def run_sweep(arguments: SweepArguments) -> str:
     output = Path(arguments.output_dir).expanduser()
     state = _open_state(arguments, output)
     trials = [Trial(**trial) for trial in state["trials"]]
+    if changed := _changed_input(arguments, state, output, trials):
+        raise _changed_error(changed)
     write_json(output / STATE, state)
     start = _untouched_score(arguments, output)
     while len(trials) < arguments.trials and (settings := suggest(arguments, trials)):
@@ -68,7 +76,9 @@ def run_sweep(arguments: SweepArguments) -> str:
             if not (best_first(trials) or any(words in str(error) for words in DIVERGED)):
                 raise  # Nothing has worked yet, so the fault is probably in the file.
             logger.warning(f"{trial.name} has failed: {error}")
-        _check_same_questions(output, [*trials, trial])
+        if changed := _changed_input(arguments, state, output, [*trials, trial]):
+            (output / f"{trial.name}.json").unlink(missing_ok=True)  # So that it runs again.
+            raise _changed_error(changed)
         trials.append(trial)
         write_json(output / STATE, state | {"trials": list(map(vars, trials))})
         _remove_weights(output, trials, arguments.keep)
@@ -113,12 +123,12 @@ def _open_state(arguments: SweepArguments, output: Path) -> dict[str, Any]:
     if not (output / STATE).exists():
         if foreign := matching(output, [*SWEEP_FILES, "trial_[0-9]*", "untouched*", "run.json"]):
             raise InputError(f"{foreign[0]} is in the way, and is not from a sweep. Choose another output_dir.")
-        return {"format_version": FORMAT_VERSION, **asked, "trials": []}
+        return {"format_version": FORMAT_VERSION, **asked, "inputs": _inputs(arguments), "trials": []}
     state = read_stored_json(output / STATE, FORMAT_VERSION)
     for name, value in asked.items():
         if state["trials"] and state[name] != value:
             raise InputError(f"{output} holds a sweep with another `{name}`. Choose another output_dir.")
-    return state | asked
+    return state | asked | ({} if state["trials"] and "inputs" in state else {"inputs": _inputs(arguments)})
 
 
 def _untouched_score(arguments: SweepArguments, output: Path) -> float | None:
@@ -139,13 +149,12 @@ def _run(stage: str, flags: Mapping[str, Any], folder: Path, metric: str) -> flo
     flags = {**flags, "output_dir": str(folder)}
     is_same = file.exists() and read_json(file) == flags
     if not (is_same and (folder / "run.json").exists()):
-        changed = ["--overwrite_output_dir"] if file.exists() and not is_same else []  # The file was mended since.
         write_json(file, flags)
         script = [str(Path(__file__).parents[2] / f"run_{stage}.py")]
         command = [sys.executable, *(script if __package__ == "utils.training" else ["-m", "qa_experts", stage])]
         with (
             log.open("wb") as stream,
-            subprocess.Popen([*command, file, *changed], stdout=stream, stderr=stream) as process,
+            subprocess.Popen([*command, file, "--overwrite_output_dir"], stdout=stream, stderr=stream) as process,
         ):
             try:
                 process.wait()
@@ -169,11 +178,36 @@ def _run(stage: str, flags: Mapping[str, Any], folder: Path, metric: str) -> flo
     return float(results[key])
 
 
-def _check_same_questions(output: Path, trials: Sequence[Trial]) -> None:
-    scored = [trial for trial in trials if trial.score is not None and (output / trial.name).is_dir()]
-    inputs = [read_finished(output / trial.name)["inputs"] for trial in scored[:1] + scored[-1:]]
-    if len({json.dumps({key: each[key] for key in each if key.startswith("eval/")}) for each in inputs}) > 1:
-        raise InputError(f"The validation files have changed since {scored[0].name}. Choose another output_dir.")
+def _inputs(arguments: SweepArguments) -> dict[str, str]:
+    """A fingerprint of each file and each model's directory that some trial reads."""
+    found: dict[str, str] = {}
+    for flag, given in [*arguments.flags.items(), *arguments.search.items()]:
+        for word in (word for word in (given if isinstance(given, list) else [given]) if isinstance(word, str)):
+            if flag.endswith("_file"):
+                with suppress(InputError):  # The stage says what is wrong with it.
+                    found |= {str(each.location): source_fingerprint(each.location) for each in resolve_sources([word])}
+            elif flag in MODEL_FLAGS and Path(word).is_dir():
+                found[word] = read_record(Path(word)).get("fingerprint") or weights_fingerprint(Path(word))
+    return found
+
+
+def _changed_input(
+    arguments: SweepArguments, state: Mapping[str, Any], output: Path, trials: Sequence[Trial]
+) -> str | None:
+    """An input that is not the same for all trials. Their own records also cover the Hub, and older sweeps."""
+    pairs = [(state["inputs"], _inputs(arguments))]
+    records = [read_record(output / trial.name) for trial in trials if trial.score is not None]
+    splits = ("eval/",) if TRAINING_DATA_FLAGS & set(arguments.search) else ("eval/", "train/")
+    read = [{key: value for key, value in each["inputs"].items() if key.startswith(splits)} for each in records if each]
+    pairs += zip(read[:1], read[-1:], strict=True)
+    return next((name for then, now in pairs for name in then | now if then.get(name) != now.get(name)), None)
+
+
+def _changed_error(name: str) -> InputError:
+    return InputError(
+        f"{name} has changed since the sweep began, so its trials would not compare. "
+        "Restore it, or choose another output_dir."
+    )
 
 
 def _remove_weights(output: Path, trials: Sequence[Trial], keep: int) -> None:

@@ -1,0 +1,92 @@
+"""Bring what earlier releases have stored up to date, as it is read. All other code sees one format.
+
+Run format 1 is that of version 0.1. Format 2 also says `format_version` 1, but lists its files. Format 3 says 3.
+"""
+
+from pathlib import Path
+from typing import Any
+
+from ..data.json_files import read_json
+from .run_files import ANSWERS, DEFINITION, DONE, SUMMARIES, files_of_stage
+
+Record = dict[str, Any]
+
+# Flags that older runs do not record, with the value that those runs had in effect.
+LATER_FLAGS: Record = {
+    "language": [],
+    "page_input": None,
+    "keep_first_paragraph": False,
+    "numbers": None,
+    "method": "average",
+    "lora_rank": None,
+    "merge_adapter": False,
+    "max_windows": None,
+    "handle_impossible_answer": None,
+}
+# A killed export left a scratch folder, and a record whose patterns were wide enough to take in a user's file.
+EXPORTED = ["model_[0-9].onnx", "model_[0-9].onnx.data", "tokenizer_[0-9].json", "bundle.json", ".export-*/*"]
+
+
+def upgrade_record(record: Record, folder: Path) -> Record:
+    """The run.json or run.started.json of the run in `folder`, in format 3."""
+    if record["format_version"] >= 3:
+        return record
+    flags, inputs = record.get("arguments", {}), record.get("inputs", {})
+    datasets: dict[str, list[str]] = {"train": [], "eval": [], "predict": []}
+    for split, _, name in (key.partition("/") for key in inputs if "/" in key):
+        datasets.setdefault(split, []).append(name)
+    is_summary = "experts" in flags or "readers" in flags
+    answers = [f"*/*/{name}" for name in ANSWERS] + [
+        "predict/submission.csv",
+        "eval_results.json",
+        "predict_results.json",
+    ]
+    trained = bool(flags.get("do_train") or flags.get("average_with"))
+    results = [read_json(path) for split in ("eval", "predict") if (path := folder / f"{split}_results.json").exists()]
+    had_threshold = any(key.endswith("null_score_diff_threshold") for figures in results for key in figures)
+    patterns = [*SUMMARIES, *answers] if is_summary else files_of_stage(datasets, trained, is_summary=False)
+    defaults = {
+        "files": [pattern for pattern in patterns if any(folder.glob(pattern))],
+        "code": {"fingerprint": None},
+        "kind": "questions",
+        "datasets": datasets,
+        "lineage": {"datasets": datasets["train"], "few_shot": False},
+        "links": {},
+        "marks": {},
+        "scored_on": _inputs_of_first_member(folder) if is_summary else inputs,
+    }
+    changes = {
+        "arguments": _without_old_cut(LATER_FLAGS | flags),
+        "abstains": bool(record.get("abstains") or flags.get("version_2_with_negative") or had_threshold),
+    }
+    if is_summary:  # Its tables are from rules that no longer hold, so the same command writes them again.
+        changes["members"] = {}
+    if record.get("stage") == "export" and "versions" not in record:
+        changes["files"] = EXPORTED
+    return defaults | record | changes
+
+
+def upgrade_definition(definition: Record, record: Record) -> Record:
+    """The ensemble.json beside this run.json. Format 1 knows its members only by a hash of all their flags."""
+    for number, member in enumerate(definition["members"] if record["format_version"] < 3 else (), 1):
+        member |= {} if "reading" in member else {"fingerprint": record["inputs"][f"member {number}"]}
+        member["reading"] = _without_old_cut(member.get("reading", {}))
+    return {"abstains": record["abstains"]} | definition
+
+
+def upgrade_bundle(bundle: Record) -> Record:
+    """A bundle.json, in format 2."""
+    for model in bundle["models"] if bundle["format_version"] < 2 else ():
+        model["flags"] = _without_old_cut(model["flags"])
+    return bundle
+
+
+def _without_old_cut(flags: Record) -> Record:
+    """Questions were cut to 64 tokens without anyone having asked for that."""
+    return {name: value for name, value in flags.items() if (name, value) != ("max_query_length", 64)}
+
+
+def _inputs_of_first_member(folder: Path) -> Record:
+    members = read_json(folder / DEFINITION)["members"] if (folder / DEFINITION).exists() else []
+    paths = [folder.resolve() / member["path"] / DONE for member in members]
+    return next((read_json(path)["inputs"] for path in paths if path.exists()), {})
