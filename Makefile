@@ -10,7 +10,7 @@ quickstart: setup
 	PATH="$(CURDIR)/$(BIN):$$PATH" recipes/quickstart.sh
 
 test: setup
-	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist loadfile
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 lint: setup
 	$(BIN)/ruff check .

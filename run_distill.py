@@ -10,26 +10,7 @@ The teacher is a run, the output of run_ensemble.py, or a model on the Hub, with
 from collections.abc import Sequence
 from functools import partial
 
-from utils.training.short_help import exit_if_help
-
-if __name__ == "__main__":
-    exit_if_help(__file__)  # Before the imports below, which take seconds.
-
-from utils.errors import InputError, run_script
-from utils.models.window_tables import join_windows
-from utils.models.windows import Windower
-from utils.serving.loaded_runs import Runtime
-from utils.serving.teacher import Teacher
-from utils.training.arguments import TeacherArguments, read_flags, resolve_defaults, wanted_splits
-from utils.training.distilling import with_targets
-from utils.training.losses import DISTILLATION_LOSSES, choose_loss
-from utils.training.preparing import load_starting_checkpoint, make_collator
-from utils.training.questions import cut_windows, load_questions, mixture_sampler, save_answers, score_questions
-from utils.training.resuming import StopOnSigterm
-from utils.training.sampling import SamplingArguments
-from utils.training.stage import open_run
-from utils.training.trainer import QuestionAnsweringTrainer
-from utils.training.window_report import describe_needs
+from utils.training.flags import SamplingArguments, TeacherArguments, exit_if_help
 
 DEFAULTS = {
     "per_device_train_batch_size": 16,
@@ -37,12 +18,31 @@ DEFAULTS = {
     "num_train_epochs": 3.0,
     "sampling": "temperature",
 }
+FLAGS = [TeacherArguments, SamplingArguments]  # Besides those that all stages have.
+
+if __name__ == "__main__":
+    exit_if_help(__doc__, DEFAULTS, FLAGS)  # Before the imports below, which take seconds.
+
+from utils.errors import InputError, run_script
+from utils.models.window_tables import join_windows
+from utils.models.windows import Windower
+from utils.serving.loaded_runs import Runtime
+from utils.serving.teacher import Teacher
+from utils.training.arguments import read_flags, resolve_defaults, wanted_splits
+from utils.training.distilling import with_targets
+from utils.training.losses import DISTILLATION_LOSSES, choose_loss
+from utils.training.messages import describe_needs
+from utils.training.preparing import load_starting_checkpoint, make_collator
+from utils.training.questions import cut_windows, load_questions, mixture_sampler, save_answers, score_questions
+from utils.training.resuming import StopOnSigterm
+from utils.training.stage import open_run
+from utils.training.trainer import QuestionAnsweringTrainer
 
 
 def main(argv: Sequence[str] | None = None) -> None:
     """Train a student on the teacher's start and end distributions, and save the model and its logits."""
-    given = read_flags(__doc__, DEFAULTS, argv, extra=[TeacherArguments, SamplingArguments])
-    args = resolve_defaults(given, DEFAULTS, wanted_splits(given, trains_unasked=True) | {"train"})
+    given = read_flags(__doc__, DEFAULTS, FLAGS, argv)
+    args = resolve_defaults(given, DEFAULTS, FLAGS, wanted_splits(given, trains_unasked=True) | {"train"})
     if args.run.every_occurrence:
         raise InputError("--every_occurrence is not for distillation: the teacher says which occurrences count.")
     loss = choose_loss(args.run.loss, DISTILLATION_LOSSES)
@@ -56,7 +56,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     # 2. Cut each context into the student's windows.
     windows = cut_windows(splits, Windower(checkpoint.tokenizer, args.windows), args)
     if args.run.dry_run:
-        print(describe_needs(windows, mixture_sampler(windows["train"], args), args.training, checkpoint.model))
+        print(describe_needs(windows, mixture_sampler(windows["train"], args), args, checkpoint.model))
         return
 
     with open_run("run_distill.py", args, splits, checkpoint, {"teacher": teacher.fingerprint}, teacher.names) as run:
@@ -92,8 +92,7 @@ def main(argv: Sequence[str] | None = None) -> None:
             run.save_model(trainer)
 
         # 5. Predict, and save the student's logits.
-        for split in args.scored_splits:
-            save_answers(run, split, [run.save_logits(trainer, split, dataset) for dataset in windows[split]])
+        save_answers(run, run.save_logits(trainer, windows))
         run.finish(trainer)
 
 

@@ -26,25 +26,25 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from utils.training.short_help import exit_if_help
-
-if __name__ == "__main__":
-    exit_if_help(__file__)  # Before the imports below, which take seconds.
-
-from utils.errors import run_script
-from utils.models.window_tables import join_windows
-from utils.models.windows import Windower
 from utils.pages.scoring import AnswerArguments
 from utils.pages.splits import PageArguments
-from utils.training.arguments import (
-    AdapterArguments,
-    AveragingArguments,
-    is_for_pages,
-    read_flags,
-    resolve_defaults,
-    wanted_splits,
-)
+from utils.training.flags import AdapterArguments, AveragingArguments, exit_if_help
+
+PAPER = {"per_device_train_batch_size": 16, "learning_rate": 3e-6, "max_steps": 2000}
+QUESBELM_PAPER = {"per_device_train_batch_size": 24, "learning_rate": 3e-5, "num_train_epochs": 4.0}
+FLAGS = [AveragingArguments, AdapterArguments, PageArguments, AnswerArguments]  # Besides those that all stages have.
+
+if __name__ == "__main__":
+    exit_if_help(__doc__, PAPER, FLAGS)  # Before the imports below, which take seconds.
+
+from utils.errors import run_script
+from utils.models.averaging import check_can_average
+from utils.models.checkpoints import Checkpoint
+from utils.models.window_tables import Windows, join_windows
+from utils.models.windows import Windower
+from utils.training.arguments import StageArguments, is_for_pages, read_flags, resolve_defaults, wanted_splits
 from utils.training.losses import PAGE_LOSSES, QUESTION_LOSSES, choose_loss
+from utils.training.messages import describe_needs
 from utils.training.pages import (
     Rankers,
     cut_candidates,
@@ -57,28 +57,55 @@ from utils.training.pages import (
 from utils.training.preparing import load_starting_checkpoint, make_collator
 from utils.training.questions import cut_windows, load_questions, mixture_sampler, save_answers, score_questions
 from utils.training.resuming import StopOnSigterm
-from utils.training.stage import open_run
+from utils.training.stage import Run, open_run
 from utils.training.trainer import QuestionAnsweringTrainer
-from utils.training.window_report import describe_needs
 
-PAPER = {"per_device_train_batch_size": 16, "learning_rate": 3e-6, "max_steps": 2000}
-QUESBELM_PAPER = {"per_device_train_batch_size": 24, "learning_rate": 3e-5, "num_train_epochs": 4.0}
+
+def average(args: StageArguments, for_pages: bool) -> Checkpoint:
+    """One model whose weights are the mean of --model_name_or_path's and those of --average_with."""
+    mean = load_starting_checkpoint(args, for_pages)
+    for count, name in enumerate(args.averaging.average_with, 2):
+        other = load_starting_checkpoint(args, for_pages, name)
+        check_can_average(mean, other)
+        for weight, other_weight in zip(mean.model.parameters(), other.model.parameters(), strict=True):
+            weight.data.lerp_(other_weight.data, 1 / count)
+        mean.averaged_with[f"model {count}"] = other.fingerprint
+    return mean
+
+
+def train(run: Run, start: Checkpoint, windows: dict[str, list[Windows]], **method: Any) -> QuestionAnsweringTrainer:
+    """Train, or go on from where an earlier attempt stopped. `method` is the sampler, the loss and the validation."""
+    args = run.arguments
+    trainer = QuestionAnsweringTrainer(
+        model=start.model,
+        processing_class=start.tokenizer,
+        args=args.training,
+        data_collator=make_collator(start, args),
+        train_dataset=join_windows(windows["train"]),
+        eval_dataset=windows["eval"] or None,
+        max_piece_tokens=args.run.max_piece_tokens or 0,
+        cheap_dropout=args.run.cheap_dropout,
+        **method,
+    )
+    with StopOnSigterm(trainer).listening():
+        if run.needs_training:
+            trainer.train(resume_from_checkpoint=run.progress.last_checkpoint)
+        run.save_model(trainer)
+    return trainer
 
 
 def main(argv: Sequence[str] | None = None) -> None:
     """Fine-tune an expert on questions, or a ranker or reader on pages, and save the model and its logits."""
-    given = read_flags(
-        __doc__, PAPER, argv, extra=[AveragingArguments, AdapterArguments, PageArguments, AnswerArguments]
-    )
+    given = read_flags(__doc__, PAPER, FLAGS, argv)
     wanted = wanted_splits(given, trains_unasked=False)
     for_pages = is_for_pages(given, wanted)
-    args = resolve_defaults(given, QUESBELM_PAPER if for_pages else PAPER, wanted)
+    args = resolve_defaults(given, QUESBELM_PAPER if for_pages else PAPER, FLAGS, wanted)
     loss = choose_loss(args.run.loss, PAGE_LOSSES if for_pages else QUESTION_LOSSES)
 
     # 1. Load the data and the model. For pages, the model gets a head for the answer type.
     rankers = Rankers(args.pages)  # The earlier runs that choose a page's negatives and candidates, if any.
     splits: dict[str, Any] = load_pages(args, rankers) if for_pages else load_questions(args, one_training_set=True)
-    checkpoint = load_starting_checkpoint(args, for_pages)
+    checkpoint = average(args, for_pages) if args.averaging.average_with else load_starting_checkpoint(args, for_pages)
     rankers.serve(checkpoint.model)
     if for_pages and rankers.selection.page_input == "whole" and not args.run.loss:
         loss = PAGE_LOSSES["whole_page"]
@@ -92,38 +119,22 @@ def main(argv: Sequence[str] | None = None) -> None:
         windows = cut_windows(splits, windower, args)
         sampler = mixture_sampler(windows["train"], args)
     if args.run.dry_run:
-        print(describe_needs(windows, sampler, args.training, checkpoint.model))
+        print(describe_needs(windows, sampler, args, checkpoint.model))
         return
 
     with open_run("run_expert.py", args, splits, checkpoint, rankers.fingerprints) as run:
         if run.is_finished:
             return
 
-        # 3. Train, or go on from where an earlier attempt stopped.
-        trainer = QuestionAnsweringTrainer(
-            model=checkpoint.model,
-            processing_class=checkpoint.tokenizer,
-            args=args.training,
-            data_collator=make_collator(checkpoint, args),
-            train_dataset=join_windows(windows["train"]),
-            sampler=sampler,
-            loss=loss,
-            eval_dataset=windows["eval"] or None,
-            validate=partial(score_candidates if for_pages else score_questions, arguments=args),
-            max_piece_tokens=args.run.max_piece_tokens or 0,
-            cheap_dropout=args.run.cheap_dropout,
-        )
-        with StopOnSigterm(trainer).listening():
-            if run.needs_training:
-                trainer.train(resume_from_checkpoint=run.progress.last_checkpoint)
-            run.save_model(trainer)
+        # 3. Train. Without --do_train this only saves a mean or a merged adapter.
+        validate = partial(score_candidates if for_pages else score_questions, arguments=args)
+        trainer = train(run, checkpoint, windows, sampler=sampler, loss=loss, validate=validate)
 
         # 4. Predict, and save the logits that run_ensemble.py combines or run_quesbelm.py stacks.
         if args.run.precision == "int8":
             checkpoint.to_int8()
         save = save_page_answers if for_pages else save_answers
-        for split in args.scored_splits:
-            save(run, split, [run.save_logits(trainer, split, dataset) for dataset in windows[split]])
+        save(run, run.save_logits(trainer, windows))
         if for_pages:
             run.facts["score_files"] = save_score_shards(run, trainer, splits, rankers, windower)
         run.finish(trainer)

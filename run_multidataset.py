@@ -11,24 +11,7 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
-from utils.training.short_help import exit_if_help
-
-if __name__ == "__main__":
-    exit_if_help(__file__)  # Before the imports below, which take seconds.
-
-from utils.command_line import Flags
-from utils.errors import InputError, run_script
-from utils.models.window_tables import join_windows
-from utils.models.windows import Windower
-from utils.training.arguments import read_flags, resolve_defaults, splits_with_data, wanted_splits
-from utils.training.losses import QUESTION_LOSSES, choose_loss
-from utils.training.preparing import load_starting_checkpoint, make_collator
-from utils.training.questions import cut_windows, load_questions, mixture_sampler, save_answers, score_questions
-from utils.training.resuming import StopOnSigterm
-from utils.training.sampling import SamplingArguments
-from utils.training.stage import open_run
-from utils.training.trainer import QuestionAnsweringTrainer
-from utils.training.window_report import describe_needs
+from utils.training.flags import SamplingArguments, exit_if_help
 
 PAPER = {
     "model_name_or_path": "distilbert/distilbert-base-uncased",
@@ -47,6 +30,23 @@ NO_DATA = """No data was given, and the course's {folder} is not here. Choose on
                     recipes/robustqa_paper.sh hub runs/paper   (MRQA from the Hugging Face Hub)
   your own data:    --train_file FILE... --validation_file FILE...   (see docs/data.md)
   a small sample:   make quickstart"""
+FLAGS = [SamplingArguments]  # Besides those that all stages have.
+
+if __name__ == "__main__":
+    exit_if_help(__doc__, PAPER, FLAGS)  # Before the imports below, which take seconds.
+
+from utils.command_line import Flags
+from utils.errors import InputError, run_script
+from utils.models.window_tables import join_windows
+from utils.models.windows import Windower
+from utils.training.arguments import read_flags, resolve_defaults, splits_with_data, wanted_splits
+from utils.training.losses import QUESTION_LOSSES, choose_loss
+from utils.training.messages import describe_needs
+from utils.training.preparing import load_starting_checkpoint, make_collator
+from utils.training.questions import cut_windows, load_questions, mixture_sampler, save_answers, score_questions
+from utils.training.resuming import StopOnSigterm
+from utils.training.stage import open_run
+from utils.training.trainer import QuestionAnsweringTrainer
 
 
 def course_data() -> Flags:
@@ -59,10 +59,10 @@ def course_data() -> Flags:
 
 def main(argv: Sequence[str] | None = None) -> None:
     """Train on all the datasets, and save the model and its logits."""
-    given = read_flags(__doc__, PAPER, argv, extra=[SamplingArguments])
+    given = read_flags(__doc__, PAPER, FLAGS, argv)
     if not splits_with_data(given):
         given |= course_data()
-    args = resolve_defaults(given, PAPER, wanted_splits(given, trains_unasked=True))
+    args = resolve_defaults(given, PAPER, FLAGS, wanted_splits(given, trains_unasked=True))
     loss = choose_loss(args.run.loss, QUESTION_LOSSES)
 
     # 1. Load the data and the model.
@@ -73,7 +73,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     windows = cut_windows(splits, Windower(checkpoint.tokenizer, args.windows), args)
     sampler = mixture_sampler(windows["train"], args)  # Each dataset gets its share of every batch.
     if args.run.dry_run:
-        print(describe_needs(windows, sampler, args.training, checkpoint.model))
+        print(describe_needs(windows, sampler, args, checkpoint.model))
         return
 
     with open_run("run_multidataset.py", args, splits, checkpoint) as run:
@@ -102,8 +102,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         # 4. Predict, and save the logits that run_ensemble.py combines.
         if args.run.precision == "int8":
             checkpoint.to_int8()
-        for split in args.scored_splits:
-            save_answers(run, split, [run.save_logits(trainer, split, dataset) for dataset in windows[split]])
+        save_answers(run, run.save_logits(trainer, windows))
         run.finish(trainer)
 
 

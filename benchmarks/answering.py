@@ -21,12 +21,12 @@ from typing import Any
 import psutil
 from huggingface_hub import InferenceClient
 
-from utils.data.document_index import DocumentIndex
 from utils.data.examples import Example, draw_questions, held_out_keys
 from utils.data.formats import read_questions
 from utils.data.sources import Source
 from utils.postprocess.metrics import squad_v1
 from utils.reporting.tables import markdown_table
+from utils.search.document_index import DocumentIndex
 from utils.serving.reader import Reader
 
 from .processes import DATA, ROOT, measure, write_questions

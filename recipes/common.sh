@@ -33,3 +33,6 @@ need() {
     [[ -e $path ]] || { echo "error: $path is missing. The top of $0 says what it needs." >&2; exit 2; }
   done
 }
+
+# json_value KEY: that value of the JSON object on standard input.
+json_value() { python -c 'import json, sys; print(json.loads(sys.stdin.buffer.read() or "{}").get(sys.argv[1], ""))' "$1"; }

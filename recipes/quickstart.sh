@@ -18,8 +18,8 @@ step() {
   echo "$1"
   "${@:2}" >>"$OUT/log.txt" 2>&1 || { tail -n 5 "$OUT/log.txt" >&2; echo "See $OUT/log.txt." >&2; exit 1; }
 }
-# lead DIRECTORY: the top of its results.md, which is the finding and one table.
-lead() { echo; [[ ! -f $1/results.md ]] || sed '/^## /,$d' "$1/results.md"; }
+# lead DIRECTORY: the run's finding, and one table.
+lead() { echo; [[ ! -f $1/run.json ]] || json_value lead <"$1/run.json"; }
 
 echo "Dataset experts, on a small model-written sample. The first run downloads 850 MB of models."
 SCORED=(--validation_file "$DATA/tune" --test_file "$DATA/test" --do_eval --do_predict)

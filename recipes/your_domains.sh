@@ -26,11 +26,12 @@ TRAINED=(--model_name_or_path "$MODEL" "${DATA[@]}" --do_train --per_device_trai
   --warmup_steps 0.1 --freeze_layers 0 --dropout 0 --empty_window_rate 0.5 --sampling temperature --every_occurrence
   "${CHOOSING[@]}")
 
-# A dry run checks the files and counts the windows. Three epochs are enough, and 1,200 steps fit into an hour.
-WINDOWS=$(launch run_multidataset.py "${TRAINED[@]}" --dry_run --output_dir "$OUT/final" |
-  sed -n 's/,//g; s/^An epoch trains on \([0-9]*\) .*/\1/p')
-THREE_EPOCHS=$((3 * ${WINDOWS:-0} / 8 + 2))
-STEPS=${STEPS:-$((THREE_EPOCHS < 1200 ? THREE_EPOCHS : 1200))}
+# A dry run counts the windows. Three epochs are enough, and 1,200 steps fit into an hour.
+if [[ -z ${STEPS:-} ]]; then
+  WINDOWS=$(launch run_multidataset.py "${TRAINED[@]}" --dry_run --json --output_dir "$OUT/final" | json_value epoch_windows)
+  THREE_EPOCHS=$((3 * WINDOWS / 8 + 2))
+  STEPS=$((THREE_EPOCHS < 1200 ? THREE_EPOCHS : 1200))
+fi
 
 launch run_multidataset.py "${TRAINED[@]}" --max_steps "$STEPS" --output_dir "$OUT/final"
 launch run_expert.py --model_name_or_path "$MODEL" "${DATA[@]}" --output_dir "$OUT/untouched"

@@ -1,10 +1,36 @@
 import functools
+import gc
 import os
 import shutil
 from pathlib import Path
 
 import pytest
 from helpers import ENCODERS, PAGES, ROOT, SAMPLE, SMALL, run, write_lines
+
+SLOWEST_FILES = ["test_recipes.py", "test_package.py", "test_resuming.py", "test_run_training.py", "test_reader.py"]
+
+
+def pytest_collection_modifyitems(items):
+    """The slowest files go first, so that the workers end together."""
+    items.sort(key=lambda item: [*SLOWEST_FILES, item.path.name].index(item.path.name))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def quick_garbage_collection():
+    """Trainer collects garbage before each run, which would walk all of torch and transformers every time."""
+    gc.freeze()
+
+
+@pytest.fixture(scope="module", autouse=True)
+def plots_only_where_they_are_read(request):
+    """Rendering a report's plots takes longer than all the rest of a tiny stage. Elsewhere they are only built."""
+    with pytest.MonkeyPatch.context() as patch:
+        if request.path.name not in ("test_report.py", "test_sweep.py"):
+            patch.setattr(
+                "matplotlib.figure.Figure.savefig",
+                lambda figure, file, **_: None if hasattr(file, "write") else file.touch(),
+            )
+        yield
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -2,11 +2,18 @@
 
 import http.client
 import json
+import multiprocessing
+import os
+import socket
 import subprocess
 import sys
+import time
+from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 from utils.pages.candidates import MARKUP
 from utils.storage.logits import QuestionLogits
@@ -29,9 +36,56 @@ def run(script, *words, **flags):
     script.main(command(*words, **flags))
 
 
+def forked(target, *words):
+    """Start a process that is forked from a server, which has imported torch and the scripts once."""
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["victim", "transformers.models.distilbert.modeling_distilbert"])
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PYTHONPATH", f"{ROOT}:{ROOT / 'tests'}")
+        (child := context.Process(target=target, args=words)).start()
+    return child
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def as_rank(rank, port, work):
+    os.environ |= {"RANK": str(rank), "LOCAL_RANK": str(rank), "WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "2"}
+    os.environ |= {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port)}
+    work()
+
+
+def two_ranks(*works):
+    """Run each as one process of a launch, with the variables that torchrun would set. Returns their statuses."""
+    port = free_port()
+    children = [forked(as_rank, rank, port, work) for rank, work in enumerate(works)]
+    for child in children:
+        child.join(200)
+        child.kill()
+    return [child.exitcode for child in children]
+
+
 def two_processes(script, **flags):
-    subprocess.run(command(*TWO_PROCESSES, ROOT / script, **flags), check=True, timeout=300)
+    assert two_ranks(*[partial(script.main, command(**flags))] * 2) == [0, 0]
     assert load(flags["output_dir"] / "run.json")["hardware"]["processes"] == 2
+
+
+@contextmanager
+def server_process(*words, cwd):
+    """Run a `serve` command on a free port, which is given once the server answers."""
+    port = free_port()
+    with subprocess.Popen(command(*words, port=port), cwd=cwd) as server:
+        try:
+            while server.poll() is None:
+                with suppress(ConnectionError):
+                    request(port, "/health", method="GET")
+                    break
+                time.sleep(0.1)
+            yield port
+        finally:
+            server.terminate()
 
 
 def command(*words, **flags):

@@ -7,7 +7,8 @@ from run_quesbelm import StackArguments
 from utils.command_line import Parser
 from utils.pages.scoring import AnswerArguments
 from utils.serving.answering import AskingArguments
-from utils.training.arguments import RunArguments, StageParser
+from utils.training.arguments import StageParser
+from utils.training.flags import RunArguments
 
 
 @pytest.mark.parametrize("group", [EnsembleArguments, StackArguments, AnswerArguments, AskingArguments])

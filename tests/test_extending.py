@@ -2,20 +2,24 @@
 
 import json
 import re
+import runpy
 import shlex
+import sys
+import textwrap
 from importlib import import_module
 from unittest.mock import patch
 
 import numpy as np
 import pytest
 import torch
-from helpers import ROOT, SAMPLE, SMALL, flat, load, run, write_lines
+from helpers import PAGES, ROOT, SAMPLE, SMALL, command, flat, load, run, write_lines
 from torch.nn import functional
 from transformers import AutoModelForQuestionAnswering
 
 import run_ensemble
 import run_expert
-from utils import Reader
+import run_quesbelm
+from utils import Ensemble, ExpertLogits, Reader, ReaderLogits, Stack
 from utils.data.formats import read_questions
 from utils.data.sources import Source
 from utils.errors import InputError
@@ -23,24 +27,26 @@ from utils.postprocess.combining import product_of_experts
 from utils.storage.logits import read_logits
 
 TABLES = {"utils.training.losses": "QUESTION_LOSSES", "utils.postprocess.combining": "METHODS"}
-TABLES["utils.data.formats"] = "FORMATS"
+TABLES |= {"utils.pages.stack": "STACKINGS", "utils.data.formats": "FORMATS"}
 PAGE = (ROOT / "docs/extending.md").read_text(encoding="utf-8")
+ADDED = re.findall(r"```python\n# At the end of (\S+)\.py\n(.*?)```", PAGE, re.DOTALL)
+INSERTED = re.findall(r"```python\n# In run_multidataset.py, above `(.*?)`\n(.*?)```", PAGE, re.DOTALL)
+(NOTEBOOK,) = re.findall(r"```python\n(from qa_experts .*?)```", PAGE, re.DOTALL)
 
 
 @pytest.fixture(autouse=True)
 def extended():
-    blocks = re.findall(r"```python\n# At the end of (\S+)\.py\n(.*?)```", PAGE, re.DOTALL)
-    assert [path.replace("/", ".") for path, _ in blocks] == list(TABLES)
-    tables = [patch.dict(getattr(import_module(module), table)) for module, table in TABLES.items()]
-    for table, module, (_, code) in zip(tables, TABLES, blocks, strict=True):
-        table.start()
-        exec(code, dict(vars(import_module(module))))
+    assert len(ADDED) + len(INSERTED) + 1 == PAGE.count("```python")
+    for module, table in TABLES.items():
+        patch.dict(getattr(import_module(module), table)).start()
+    for path, code in ADDED:
+        exec(code, dict(vars(import_module(path.replace("/", ".")))))
     yield
     patch.stopall()
 
 
 def flags_in_the_page(script):
-    return shlex.split(re.search(rf"{script} (--\w+ \w+)", PAGE)[1])
+    return shlex.split(re.search(rf"`{script} (--[^`]*)`", PAGE)[1])
 
 
 def test_the_new_loss_is_torchs_label_smoothing_whatever_the_padding(tiny_model, tokenizer_of, tmp_path):
@@ -66,6 +72,63 @@ def test_the_new_way_to_combine_is_used_by_the_stage_and_by_reader(runs):
     best = load(runs / "out/predict/stories/nbest_predictions.json")[example.id][0]
     assert best["score"] == pytest.approx(max(lowest[i, 0] + lowest[j, 1] for i, j in spans), abs=1e-6)
     assert Reader(runs / "out", precision="fp32")(example.question, example.context)["answer"] == best["text"]
+
+
+def test_own_flags_and_a_column_for_each_token(tiny_model, tmp_path, monkeypatch, capsys):
+    source = (ROOT / "run_multidataset.py").read_text()
+    for line, code in INSERTED:
+        found = re.search(f"^( *){re.escape(line)}", source, re.MULTILINE)
+        source = source[: found.start()] + textwrap.indent(code, found[1]) + source[found.start() :]
+    (script := tmp_path / "changed.py").write_text(source)
+    monkeypatch.setattr(sys, "argv", [script.name, "--help"])
+    with pytest.raises(SystemExit):
+        runpy.run_path(str(script), run_name="__main__")
+    assert re.search(r"--teacher_logit +The teacher's start logit", capsys.readouterr().out)
+
+    flags = SMALL | {"model_name_or_path": tiny_model(), "max_steps": 1, "dropout": 0}
+    flags |= {"train_file": SAMPLE / "train", "validation_file": SAMPLE / "validation"}
+    main = runpy.run_path(str(script))["main"]
+    main(command(*flags_in_the_page("run_multidataset.py"), **flags, output_dir=tmp_path / "taught"))
+    main(command(**flags, output_dir=tmp_path / "plain"))
+    taught, plain = (load(tmp_path / name / "train_results.json")["train_loss"] for name in ("taught", "plain"))
+    assert taught - plain == pytest.approx(3**2, abs=0.5)  # The tiny model's logits are near 0.
+    assert load(tmp_path / "taught/run.json")["arguments"]["teacher_logit"] == 3
+    with pytest.raises(InputError, match=r"--teacher_logit was 0\.0 and is now 1\.0"):
+        main(command(**flags, teacher_logit=1, output_dir=tmp_path / "plain"))
+
+
+def test_the_new_way_of_stacking_is_saved_compared_and_named(trained, tmp_path):
+    readers = [trained / "bert", trained / "roberta"]
+    run(run_quesbelm, *flags_in_the_page("run_quesbelm.py"), readers=readers, output_dir=tmp_path / "own")
+    run(run_quesbelm, readers=readers[0], compare=tmp_path / "own", output_dir=tmp_path / "other")
+    own, *alone = (
+        load(folder / "predict/pages/predictions.json")["predictions"][0]["long_answer_score"]
+        for folder in [tmp_path / "own", *readers]
+    )
+    assert own == pytest.approx(min(alone), abs=1e-9) and own != pytest.approx(max(alone), abs=1e-6)
+    assert Reader(tmp_path / "own", precision="fp32")(PAGES[0])["long_score"] == pytest.approx(own, abs=1e-6)
+    scores, compared = (load(tmp_path / name / "run.json")["scores"] for name in ("own", "other"))
+    assert "average" in scores and compared["own"] == scores["stack"]
+    assert "The method is minimum" in (tmp_path / "own/report.html").read_text(encoding="utf-8")
+    del import_module("utils.pages.stack").STACKINGS["minimum"]
+    with pytest.raises(InputError, match="minimum is not a way of stacking"):
+        Reader(tmp_path / "own")
+
+
+def test_the_notebooks_five_lines_give_the_scripts_result(runs, trained, monkeypatch, capsys):
+    monkeypatch.chdir(runs.parent)
+    exec(NOTEBOOK.replace("qa_experts", "utils"))
+    printed = float(capsys.readouterr().out)
+    run(run_ensemble, experts=["runs/a", "runs/b"], method="weighted", output_dir="runs/script")
+    assert printed == load("runs/script/predict_results.json")["predict_f1"]
+    assert load("runs/mine/ensemble.json") == load("runs/script/ensemble.json")
+    assert Reader("runs/mine")("Who won?", "Mira won.") == Reader("runs/script")("Who won?", "Mira won.")
+    assert Ensemble.load("runs/mine").predict(ExpertLogits.read(["runs/a", "runs/b"])).results["predict_f1"] == printed
+
+    logits = ReaderLogits.read([trained / "bert", trained / "roberta"])
+    (stack := Stack.fit("learned", logits)).save("runs/stack")
+    fitted, loaded = (each.predict(logits).answered["predict"][0].answers for each in (stack, Stack.load("runs/stack")))
+    assert fitted == loaded
 
 
 def test_the_new_format_is_read(tmp_path):

@@ -104,7 +104,7 @@ def test_a_model_from_elsewhere_may_abstain_and_a_run_on_test_files_alone_follow
         assert bool(Reader(tmp_path / name).search("Who lost?", {"notes": "Mira lost."})) == all(scored)
         return scored
 
-    assert Reader(tiny_model()).definition["abstains"] and not any(answers("untouched", tiny_model()))
+    assert Reader(tiny_model()).combiner.abstains and not any(answers("untouched", tiny_model()))
     assert all(answers("told", tiny_model(), handle_impossible_answer="false"))
     training = {"train_file": SAMPLE / "train/news.jsonl", "do_train": True, "do_predict": True, "max_steps": 1}
     assert all(answers("tuned", tiny_model(), **training)) and all(answers("heir", tmp_path / "tuned"))

@@ -10,7 +10,7 @@ import sysconfig
 import venv
 
 import pytest
-from helpers import ROOT, SAMPLE, command, load
+from helpers import ROOT, SAMPLE, command, load, server_process
 from huggingface_hub import InferenceClient
 
 from utils.__main__ import TOOLS
@@ -79,13 +79,15 @@ def test_every_command_works_from_a_wheel(clone, tiny_model, trained, tmp_path):
     assert "| trial_001" in call("qa-experts", "sweep", "sweep.yaml")
 
     call("qa-experts", "export", model="student", output_dir="bundle")
-    serve = command(tmp_path / "env/bin/qa-experts", "serve", model="bundle", port=0)
-    with subprocess.Popen(serve, cwd=tmp_path, stdout=subprocess.PIPE, text=True) as server:
-        try:
-            client = InferenceClient(server.stdout.readline().split()[-1], token="unused")
-            assert client.question_answering("Who won?", "Mira").answer in "Mira"
-        finally:
-            server.terminate()
+    with server_process(tmp_path / "env/bin/qa-experts", "serve", "--model", "bundle", cwd=tmp_path) as port:
+        client = InferenceClient(f"http://127.0.0.1:{port}", token="unused")
+        assert client.question_answering("Who won?", "Mira").answer in "Mira"
+    notebook = """import sys
+from importlib.metadata import version
+from qa_experts import __version__, run_ensemble
+run_ensemble.main(["--experts", "expert", "--output_dir", "one"])
+assert "utils" not in sys.modules and version("qa-experts") == __version__"""
+    assert "| ensemble" in call("python", "-c", notebook)
 
 
 def test_the_readmes_commands_and_example(clone, tiny_model, tmp_path):

@@ -15,7 +15,8 @@ from utils.data.examples import Example
 from utils.data.formats import read_questions
 from utils.data.sources import Source
 from utils.errors import InputError
-from utils.models.windows import WindowArguments, Windower
+from utils.models.arguments import WindowArguments
+from utils.models.windows import Windower
 from utils.postprocess import decoding
 
 quick = functools.partial(settings, derandomize=True, database=None, deadline=None)

@@ -18,8 +18,8 @@ import run_ensemble
 import run_expert
 import run_multidataset
 import run_quesbelm
+from utils import sweep
 from utils.serving.reader import Reader
-from utils.training import sweep
 
 SCRIPTS = {
     Path(script.__file__).name: script
@@ -39,7 +39,7 @@ def replay(tmp_path, tiny_model):
     """Record the commands of a recipe, then run them in this process, which spares each the import of torch."""
     log, recorder = tmp_path / "commands", tmp_path / "bin/python"
     recorder.parent.mkdir()
-    asked = f"""[ "$1" = -c ] && exec '{sys.executable}' "$@" """
+    asked = f"""case "$1 $*" in "-c "* | *--dry_run*) exec '{sys.executable}' "$@";; esac"""  # The recipe needs these.
     recorder.write_text(f"#!/bin/sh\n{asked}\nprintf '%s\\t' \"$@\" >> '{log}'\necho >> '{log}'\n")
     recorder.chmod(0o755)
 
@@ -208,13 +208,13 @@ def domains(tmp_path):
 
 
 def test_your_domains_chooses_on_tune_and_reports_on_test(replay, domains, tmp_path):
-    replay("your_domains.sh", domains, tmp_path / "out")
+    replay("your_domains.sh", domains, tmp_path / "out", STEPS="2")
     assert load(tmp_path / "out/final/run.json")["arguments"]["load_best_model_at_end"]
     assert "predict_f1" in load(tmp_path / "out/report/run.json")["scores"]["untouched (baseline)"]
 
 
-def test_your_domains_on_a_flat_folder_chooses_nothing_on_what_it_reports(tiny_model, tmp_path):
-    shell("your_domains.sh", SAMPLE / "train", tmp_path, MODEL=str(tiny_model()), LAUNCH="python")
+def test_your_domains_on_a_flat_folder_chooses_nothing_on_what_it_reports(replay, tmp_path):
+    replay("your_domains.sh", SAMPLE / "train", tmp_path, EXTRA="")
     arguments = load(tmp_path / "final/run.json")["arguments"]
     assert not arguments["load_best_model_at_end"]
     assert 3 <= load(tmp_path / "final/train_results.json")["epoch"] < 4

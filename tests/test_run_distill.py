@@ -12,8 +12,9 @@ import run_ensemble
 import run_multidataset
 from utils.data.examples import Example, QuestionSet
 from utils.errors import InputError
+from utils.models.arguments import WindowArguments
 from utils.models.window_tables import windows_in_memory
-from utils.models.windows import WindowArguments, Windower
+from utils.models.windows import Windower
 from utils.serving.loaded_runs import LoadedRun, Runtime
 from utils.serving.teacher import Teacher
 from utils.training.distilling import with_targets
@@ -139,7 +140,7 @@ def test_a_stopped_run_goes_on_to_the_same_weights(flags, tmp_path, monkeypatch)
 
 def test_two_processes_equal_one(flags, tmp_path):
     flags |= {"max_steps": 2, "optim": "sgd", "learning_rate": 1}
-    two_processes("run_distill.py", **flags | {"per_device_train_batch_size": 2})
+    two_processes(run_distill, **flags | {"per_device_train_batch_size": 2})
     run(run_distill, **flags | {"per_device_train_batch_size": 4, "output_dir": tmp_path / "one"})
     torch.testing.assert_close(*(load_file(tmp_path / name / "model.safetensors") for name in ("one", "student")))
 

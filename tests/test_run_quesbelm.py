@@ -156,7 +156,7 @@ def test_two_processes_equal_one(trained, tmp_path):
     }
     flags |= {"hard_negatives_from": trained / "bert", "score_file": data, "do_train": True, "do_eval": True}
     run(run_expert, **flags, learning_rate=1, per_device_train_batch_size=4, output_dir=tmp_path / "one")
-    two_processes("run_expert.py", **flags, learning_rate=1, per_device_train_batch_size=2, output_dir=tmp_path / "two")
+    two_processes(run_expert, **flags, learning_rate=1, per_device_train_batch_size=2, output_dir=tmp_path / "two")
     torch.testing.assert_close(*(load_file(tmp_path / name / "model.safetensors") for name in ("one", "two")))
 
 

@@ -11,7 +11,7 @@ import sys
 import numpy as np
 import pytest
 import torch
-from helpers import ENCODERS, ROOT, SAMPLE, command, flat, load, run, two_processes, write_lines
+from helpers import ENCODERS, ROOT, SAMPLE, TWO_PROCESSES, command, flat, load, run, write_lines
 from safetensors.torch import load_file
 from transformers import AutoModelForQuestionAnswering, AutoModelForSequenceClassification
 
@@ -224,7 +224,9 @@ def test_mistakes_show_before_anything_is_written(training, script, change, mess
 def test_two_processes_equal_one_with_twice_the_batch(training, tmp_path):
     training |= {"dropout": 0, "optim": "sgd", "eval_steps": 2, "per_device_eval_batch_size": 3}
     run(run_multidataset, **training | {"output_dir": tmp_path / "one"}, per_device_train_batch_size=8)
-    two_processes("run_multidataset.py", **training, per_device_train_batch_size=4)
+    launch = command(*TWO_PROCESSES, ROOT / "run_multidataset.py", **training, per_device_train_batch_size=4)
+    subprocess.run(launch, check=True, timeout=300)
+    assert load(training["output_dir"] / "run.json")["hardware"]["processes"] == 2
     one, two = tmp_path / "one", training["output_dir"]
     torch.testing.assert_close(weights(two), weights(one))
     assert load(two / "eval/news/predictions.json") == load(one / "eval/news/predictions.json")
@@ -279,7 +281,9 @@ def test_a_hub_that_cannot_be_reached_gives_a_short_error(tmp_path):
     with socket.socket() as closed:  # Bound but not listening, so that connections are refused.
         closed.bind(("127.0.0.1", 0))
         variables = {"HF_ENDPOINT": f"http://127.0.0.1:{closed.getsockname()[1]}", "HF_HOME": str(tmp_path)}
-        script = command(sys.executable, ROOT / "run_answer.py", model="some/model", question="Who?", context="Mira")
-        ended = subprocess.run(script, env=os.environ | variables, capture_output=True, text=True)
+        # The Hub's client would sleep for half a minute between its attempts.
+        code = "import runpy, time; time.sleep = lambda _: None; runpy.run_path('run_answer.py', run_name='__main__')"
+        script = command(sys.executable, "-c", code, model="some/model", question="Who?", context="Mira")
+        ended = subprocess.run(script, cwd=ROOT, env=os.environ | variables, capture_output=True, text=True)
     assert ended.returncode == 2 and "Traceback" not in ended.stderr
     assert ended.stderr.splitlines()[-1].startswith("error: The model some/model cannot be loaded")

@@ -10,6 +10,8 @@ from pathlib import Path
 import pyarrow.parquet
 import torch
 
+import run_distill  # noqa: F401  (So that a forked process need not import it.)
+import run_expert  # noqa: F401
 import run_multidataset
 from utils.errors import run_script
 from utils.training import resuming, stage
@@ -55,7 +57,3 @@ def main(argv, log, point=None, call=1, name="SIGKILL", largest_file=None):
     if point:
         after(*POINTS[point], strike)
     run_script(lambda: run_multidataset.main(argv))
-
-
-if __name__ == "__main__":  # Under torchrun: only the second process gets SIGTERM.
-    main(sys.argv[2:], sys.argv[1], "step" if os.environ["RANK"] == "1" else None, 5, "SIGTERM")

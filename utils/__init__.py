@@ -3,25 +3,30 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from .errors import InputError
+from .errors import InputError as InputError
 
 if TYPE_CHECKING:
-    from .data.document_index import DocumentIndex
-    from .serving.pipelines import QuestionAnsweringPipeline, pipeline
-    from .serving.reader import Reader
+    from .serving.reader import Reader as Reader
 
-__all__ = ["DocumentIndex", "InputError", "QuestionAnsweringPipeline", "Reader", "pipeline"]
+__version__ = "0.3.0"
 
 # These are imported only on demand, since some take seconds.
 _HOMES = {
-    "DocumentIndex": ".data.document_index",
+    "DocumentIndex": ".search.document_index",
+    "Ensemble": ".postprocess.ensemble",
+    "ExpertLogits": ".postprocess.ensemble",
     "QuestionAnsweringPipeline": ".serving.pipelines",
     "Reader": ".serving.reader",
+    "ReaderLogits": ".pages.saved_runs",
+    "Stack": ".pages.stack",
     "pipeline": ".serving.pipelines",
 }
+__all__ = ["InputError", *_HOMES]
 
 
 def __getattr__(name: str) -> Any:
+    if name.startswith("run_"):
+        return import_module(".__main__", __name__).import_script(name)
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(import_module(_HOMES[name], __name__), name)

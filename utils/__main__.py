@@ -1,16 +1,18 @@
 """The installed command. It runs the very scripts that a clone has."""
 
 import difflib
+import runpy
 import sys
+from collections.abc import Callable
+from functools import partial
 from importlib import import_module
 from importlib.machinery import ModuleSpec
-from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from . import __version__
 from .command_line import next_command
 from .errors import run_script
-from .training.short_help import OWN, exit_if_help
 
 STAGES = {
     "multidataset": "train one model on a mix of datasets",
@@ -24,7 +26,7 @@ STAGES = {
 TOOLS = {
     "export": (".serving.export", "make an ONNX bundle, which answers without torch"),
     "serve": (".serving.serve", "answer over HTTP"),
-    "sweep": (".training.sweep", "search a stage's settings, with Optuna"),
+    "sweep": (".sweep", "search a stage's settings, with Optuna"),
 }
 SYNONYMS = dict.fromkeys(["ask", "search", "query", "predict"], "answer") | {
     "train": "multidataset",
@@ -52,14 +54,14 @@ class UtilsAlias:
         sys.modules[module.__name__] = import_module(f"{__package__}{module.__name__.removeprefix('utils')}")
 
 
-def import_script(stage: str) -> ModuleType:
-    """A run_*.py script. Installed, it is imported as if in a clone, and a user's own utils.py is left alone."""
+def import_script(script: str, load: Callable[[str], Any] = import_module) -> Any:
+    """A run_*.py script. Installed, it is loaded as if in a clone, and a user's own utils.py is left alone."""
     if __package__ == "utils":
-        return import_module(f"run_{stage}")
+        return load(script)
     users = {name: sys.modules.pop(name) for name in list(sys.modules) if name.partition(".")[0] == "utils"}
     sys.meta_path.insert(0, alias := UtilsAlias())
     try:
-        return import_module(f"{__package__}.scripts.run_{stage}")
+        return load(f"{__package__}.scripts.{script}")
     finally:
         sys.meta_path.remove(alias)
         for name in [name for name in sys.modules if name.partition(".")[0] == "utils"]:
@@ -73,13 +75,13 @@ def main() -> None:
     if name in ("-h", "--help", "help"):
         print(USAGE)
     elif name == "--version":
-        print(import_module(".storage.versions", __package__).code_version()["version"])
+        print(__version__)
     elif name in JOBS:
         sys.argv = [f"qa-experts {name}", *sys.argv[2:]]
-        if f"run_{name}.py" in OWN:
-            package = Path(__file__).parent
-            exit_if_help((package.parent if __package__ == "utils" else package / "scripts") / f"run_{name}.py")
-        run_script((import_script(name) if name in STAGES else import_module(TOOLS[name][0], __package__)).main)
+        if name in STAGES:
+            import_script(f"run_{name}", partial(runpy.run_module, run_name="__main__"))
+        else:
+            run_script(import_module(TOOLS[name][0], __package__).main)
     else:
         print(USAGE + (f"\n\nerror: {_unknown_command(name, sys.argv[2:])}" if name else ""), file=sys.stderr)
         sys.exit(2)

@@ -5,13 +5,13 @@ in a fraction of the time without importing transformers, so `Parser` adds their
 """
 
 import argparse
-import copy
 import difflib
 import json
 import shlex
+import shutil
 import sys
-from collections.abc import Mapping, Sequence
-from dataclasses import MISSING, fields
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import MISSING, Field, asdict, fields
 from pathlib import Path
 from typing import Any, Literal, NoReturn, TypeVar, get_args, get_origin
 
@@ -56,7 +56,7 @@ class Parser(argparse.ArgumentParser):
         )
         self.formatter_class = HelpFormatter
         for group in groups:
-            self._add_fields(group)
+            self.add_fields(fields(group))
 
     def error(self, message: str) -> NoReturn:
         """Raise the message, where argparse would print it and exit."""
@@ -64,14 +64,16 @@ class Parser(argparse.ArgumentParser):
 
     def add_argument(self, *names: Any, **options: Any) -> argparse.Action:
         """Add a flag. One that takes a list keeps all its values if it is given twice."""
+        options.pop("main", None)
         if options.get("nargs") == "+":
             options["action"] = "extend"
         if getattr(options.get("type"), "__name__", "") == "string_to_bool":  # Also one whose default is None.
             options |= {"nargs": "?", "const": True}
         return super().add_argument(*names, **options)
 
-    def _add_fields(self, dataclass: type) -> None:
-        for field in fields(dataclass):
+    def add_fields(self, declared: Iterable[Field[Any]]) -> None:
+        """Add a flag for each of these fields."""
+        for field in declared:
             kind: Any = get_args(field.type)[0] if type(None) in get_args(field.type) else field.type
             options: Flags = {"type": kind}
             if kind is bool:
@@ -158,12 +160,12 @@ class _FlagLoader(yaml.SafeLoader):
 class HelpFormatter(argparse.RawDescriptionHelpFormatter):
     """Shows one spelling of each flag, and its default unless that is off or empty."""
 
+    def __init__(self, prog: str) -> None:
+        super().__init__(prog, max_help_position=28, width=max(shutil.get_terminal_size().columns - 2, 118))
+
     def _format_action_invocation(self, action: argparse.Action) -> str:
-        shown = copy.copy(action)
-        shown.option_strings = [name for name in action.option_strings if "-" not in name[2:]]
-        if action.nargs == "?" and action.const is True:
-            return ", ".join(shown.option_strings)
-        return super()._format_action_invocation(shown if shown.option_strings else action)
+        choices = f" {{{','.join(map(str, action.choices))}}}" if action.choices else ""
+        return ", ".join(name for name in action.option_strings if "-" not in name[2:]) + choices
 
     def _get_help_string(self, action: argparse.Action) -> str:
         shown = action.default is not False and action.default not in (None, "", [], argparse.SUPPRESS)
@@ -177,6 +179,11 @@ def build(dataclass: type[Arguments], flags: Mapping[str, Any]) -> Arguments:
         return dataclass(**{name: value for name, value in flags.items() if name in names})
     except ValueError as error:
         raise InputError(str(error)) from None
+
+
+def all_flags(groups: Iterable[type], flags: Mapping[str, Any]) -> Flags:
+    """Every flag of these dataclasses, with its value in `flags` or else its default, as run.json has them."""
+    return {name: value for group in groups for name, value in asdict(build(group, flags)).items()}
 
 
 def next_command(name: str, *words: object) -> str:

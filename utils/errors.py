@@ -2,16 +2,19 @@
 
 import errno
 import io
+import json
 import logging
 import math
 import os
 import sys
 from collections.abc import Callable, Sequence
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 logger = logging.getLogger("qa_experts")
 
+ERROR_FILE = "QA_EXPERTS_ERROR_FILE"  # A variable. A program that starts a stage finds its error there, as JSON.
 # Each launcher's variable for a process's rank, and for the number of processes.
 RANK_VARIABLES = {
     "RANK": "WORLD_SIZE",
@@ -25,6 +28,14 @@ NO_ROOM = (*map(os.strerror, (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)), "file w
 
 class InputError(ValueError):
     """A wrong flag, file or directory. The message names it, and the remedy where there is one."""
+
+
+class DivergedError(InputError):
+    """Training has led to a loss, weights or logits that are not finite."""
+
+
+class BusyError(InputError):
+    """Another process holds the output directory."""
 
 
 def first_line(error: BaseException) -> str:
@@ -98,6 +109,8 @@ def run_script(main: Callable[[], object]) -> None:
         main()
     except InputError as error:
         print(f"error: {error}", file=sys.stderr)
+        if path := os.environ.get(ERROR_FILE):
+            Path(path).write_text(json.dumps({"kind": type(error).__name__, "message": str(error)}))
         sys.exit(2)
     except PermissionError as error:
         print(f"error: {error.filename or first_line(error)}: permission denied.", file=sys.stderr)

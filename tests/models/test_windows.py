@@ -7,10 +7,11 @@ from utils.data.examples import Example, QuestionSet
 from utils.data.formats import read_questions
 from utils.data.sources import resolve_sources
 from utils.errors import InputError
+from utils.models.arguments import WindowArguments
 from utils.models.window_tables import build_windows
-from utils.models.windows import WindowArguments, Windower
+from utils.models.windows import Windower
+from utils.training.messages import describe_windows
 from utils.training.sampling import trainable_questions
-from utils.training.window_report import describe_windows
 
 every_encoder = pytest.mark.parametrize("family", ENCODERS)
 

@@ -3,7 +3,8 @@
 import pytest
 from helpers import page
 
-from utils.models.windows import WindowArguments, Windower
+from utils.models.arguments import WindowArguments
+from utils.models.windows import Windower
 from utils.pages.candidates import OpenPage
 from utils.pages.examples import training_answer
 from utils.pages.formats import parse_page

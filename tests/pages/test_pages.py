@@ -10,9 +10,10 @@ from helpers import ENCODERS, flat, page, write_lines
 from utils.data.examples import AnswerType, QuestionSet
 from utils.data.sources import resolve_sources
 from utils.errors import InputError
-from utils.models.checkpoints import ModelArguments, load_checkpoint
+from utils.models.arguments import ModelArguments, WindowArguments
+from utils.models.checkpoints import load_checkpoint
 from utils.models.window_tables import windows_in_memory
-from utils.models.windows import WindowArguments, Windower
+from utils.models.windows import Windower
 from utils.pages.cache import open_pages
 from utils.pages.candidates import MARKUP, DrawnCandidates
 from utils.pages.draws import Selection, TrainingDraw
@@ -33,7 +34,7 @@ def pages_of(tmp_path):
 
 
 def examples_of(pages):
-    return list(DrawnCandidates(pages, np.array([(0, index) for index in range(len(pages[0].candidates))])))
+    return list(DrawnCandidates(pages, np.array([(0, index) for index in range(len(pages[0].candidates))]), "bare"))
 
 
 def fixed_scores(*scores):

@@ -8,7 +8,8 @@ from helpers import page, question_logits
 from utils.data.examples import QuestionSet
 from utils.pages.formats import parse_page
 from utils.pages.logits import PageLogits, prepare_page
-from utils.pages.stacking import Weights, fit_weights, gold_likelihoods, rank_answers, stack_pages, type_probabilities
+from utils.pages.stack import Stack, StackingArguments
+from utils.pages.stacking import Weights, fit_weights, gold_likelihoods, stack_pages, type_probabilities
 from utils.storage.logits import DatasetLogits
 
 # Both contexts have words at the characters 0:3, 4:8 and 9:12.
@@ -22,7 +23,7 @@ def row(tokens, *types):
 
 
 def reader(rows):
-    read, examples = prepare_page(PAGE, rows)
+    read, examples = prepare_page(PAGE, rows, "bare")
     return PageLogits([read], DatasetLogits(QuestionSet("set", examples), list(rows.values())))
 
 
@@ -35,7 +36,8 @@ TWO = reader({0: row(SPLIT, (0.1, 0.1, 0.3, 0.1, 0.4))})
 
 def best(weights, short_score="max", words=None):
     weights = Weights(np.array(weights), np.array(words or weights))
-    return rank_answers(stack_pages([ONE, TWO])[0], weights, short_score, 30, 5)[0][1:]
+    stack = Stack(weights=weights, settings=StackingArguments(short_score=short_score))
+    return stack.rank(stack_pages([ONE, TWO])[0], 5)[0][1:]
 
 
 def test_readers_are_stacked_on_the_candidates_that_all_have_read():

@@ -13,8 +13,8 @@ from utils.data.examples import Example, QuestionSet, context_folds
 from utils.errors import InputError
 from utils.postprocess.combining import Combination
 from utils.postprocess.decoding import DecodingArguments, Prediction, ScoredSpan, probabilities
+from utils.postprocess.ensemble import validate
 from utils.postprocess.scoring import Answered
-from utils.postprocess.thresholds import score_at_threshold
 
 
 def test_each_validation_question_is_answered_at_the_best_threshold_of_the_other_folds():
@@ -23,11 +23,10 @@ def test_each_validation_question_is_answered_at_the_best_threshold_of_the_other
     margins = np.array([random.normal(-30 if example.answers else -27, 2) for example in examples])
     predictions = [Prediction([ScoredSpan(0, 4, 0.0)], margin) for margin in margins.tolist()]
     dataset = Answered(QuestionSet("d", examples, may_abstain=True), predictions)
-    (answered,), threshold, results = score_at_threshold([dataset], "eval", DecodingArguments(), {})
+    threshold, (answered,), results = validate([dataset], DecodingArguments())
 
     answerable = np.array([bool(example.answers) for example in examples])
-    folds = context_folds((example.context for example in examples), 5)
-    fold = np.array([folds[example.context] for example in examples])
+    fold = np.array(context_folds([example.context for example in examples]))
 
     def best_cut(rows):
         return max(sorted(margins[rows]), key=lambda cut: ((margins <= cut) == answerable)[rows].sum())

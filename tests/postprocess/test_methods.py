@@ -11,9 +11,9 @@ from scipy import stats
 from utils.data.examples import Example, QuestionSet
 from utils.errors import InputError
 from utils.postprocess.calibration import Confidences
-from utils.postprocess.combining import Combination, predict_dataset
+from utils.postprocess.combining import Combination, predict_dataset, predict_each
 from utils.postprocess.decoding import DecodingArguments
-from utils.postprocess.weight_fitting import fit_and_cross_validate
+from utils.postprocess.fitting import Validation, fit_weights
 from utils.reporting.intervals import POOLED, compare
 from utils.storage.logits import DatasetLogits
 
@@ -50,6 +50,11 @@ def test_one_expert_keeps_its_null_margin_and_an_empty_context_is_answered(combi
     assert combination.predict([question_logits([])], DECODING).spans == []
 
 
+def fit_and_cross_validate(method, datasets, decoding):
+    whole, by_question = fit_weights(method, Validation(datasets, decoding))
+    return whole, [predict_each(datasets[0], decoding, iter(by_question))]
+
+
 def test_fitting_finds_the_weights_that_made_the_answers():
     random, truth = np.random.default_rng(0), np.array([1.8, 1.0, 0.2])
     logits = random.normal(size=(3, 600, WORDS, 2))
@@ -83,12 +88,15 @@ def test_a_gate_learns_what_no_fixed_weights_can():
 def test_no_question_is_predicted_by_a_fit_that_saw_its_context(monkeypatch):
     class Remembering:
         def __init__(self, method, evidence):
-            self.seen = {each.context for each in evidence}
+            self.seen = {f"text {each.number // 3}" for each in evidence}
+
+        def chosen(self, example, count):
+            return []
 
         def predict(self, rows, decoding):
             return self.seen
 
-    monkeypatch.setattr("utils.postprocess.weight_fitting.fit", Remembering)
+    monkeypatch.setattr("utils.postprocess.fitting.fit", Remembering)
     experts = experts_on([(0, 0)] * 30, np.zeros((2, 30, WORDS, 2)))
     final, (seen,) = fit_and_cross_validate("gate", [experts], DECODING)
     assert len(final.seen) == 10

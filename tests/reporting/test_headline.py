@@ -15,7 +15,7 @@ from utils.errors import InputError
 from utils.reporting.findings import Findings
 from utils.reporting.headline import finding
 from utils.reporting.intervals import compare
-from utils.training import short_help
+from utils.training.flags import TRAINER_FLAGS, exit_if_help
 
 
 def sentence(**right):
@@ -116,16 +116,18 @@ def test_an_unknown_command_gets_the_one_that_was_meant(word, meant):
     assert ended.returncode == 2 and ended.stderr.rstrip().endswith(f"{meant} --model m")
 
 
-@pytest.mark.parametrize("script", short_help.OWN)
-def test_the_short_help_has_real_flags_and_their_real_defaults(script, capsys, monkeypatch):
-    monkeypatch.setenv("COLUMNS", "2000")
-    with pytest.raises(SystemExit):
-        __import__(script.removesuffix(".py")).main(["--help_all"])
-    entries = {f"--{entry}".split()[0].rstrip(","): entry.strip() for entry in capsys.readouterr().out.split("\n  --")}
-    short = short_help.short_help(ROOT / script)
-    for entry in short.split("\n  --")[1:]:
-        name, text = entry.split()[0], " ".join(entry.split("\n\n")[0].split())
-        assert f"--{name}" in entries
-        if "(default: " in text:
-            assert entries[f"--{name}"].endswith(text[text.index("(default: ") :]), name
-    assert len(entries) > 100 > len(short.splitlines())
+@pytest.mark.parametrize("name", ["run_multidataset", "run_expert", "run_distill"])
+def test_the_short_help_has_real_flags_with_their_real_choices_and_defaults(name, capsys, monkeypatch):
+    def entries(show):
+        with pytest.raises(SystemExit):
+            show()
+        parts = capsys.readouterr().out.split("\n\noptions:")[1].split("\n  --")[1:]
+        return {part.split()[0].rstrip(","): " ".join(part.split("\n\n")[0].split()) for part in parts}
+
+    script = __import__(name)
+    monkeypatch.setattr(sys, "argv", [name, "--help"])
+    short = entries(lambda: exit_if_help("", getattr(script, "PAPER", None) or script.DEFAULTS, script.FLAGS))
+    full = entries(lambda: script.main(["--help_all"]))
+    for flag, text in short.items():
+        assert full[flag] == text or (flag in TRAINER_FLAGS and full[flag].endswith(text.partition("(default: ")[2]))
+    assert len(full) > 100 > 40 > len(short) > 20

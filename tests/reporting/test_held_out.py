@@ -89,8 +89,8 @@ def test_passages_that_differ_by_spacing_stay_on_one_side(tmp_path):
     splits = read_splits(data, {"train", "eval"})
     kept, held = ({example.context.strip() for example in splits[split][0].examples} for split in ("train", "eval"))
     assert (len(kept), len(held), kept & held) == (15, 5, set())
-    folds = context_folds((record["context"] for record in twins), 5)
-    assert all(folds[record["context"]] == folds[record["context"] + " "] for record in SEEN)
+    folds = context_folds([record["context"] for record in twins])
+    assert folds[:20] == folds[20:]
 
 
 def test_every_way_of_stacking_is_cross_validated(tiny_model, tmp_path):
@@ -101,7 +101,7 @@ def test_every_way_of_stacking_is_cross_validated(tiny_model, tmp_path):
     run(run_expert, **SMALL, model_name_or_path=tiny_model(), validation_file=data, output_dir=tmp_path / "reader")
     run(run_quesbelm, readers=tmp_path / "reader", output_dir=tmp_path / "stack")
     given = load(tmp_path / "stack/eval/pages/predictions.json")["predictions"]
-    scores, fold = [row["long_answer_score"] for row in given], context_folds(map(str, range(20)), 5)
+    scores, fold = [row["long_answer_score"] for row in given], context_folds(list(map(str, range(20))))
     right = [number % 3 == 0 and row["long_answer"]["start_token"] == 3 for number, row in enumerate(given)]
 
     def f1(numbers, cut_of):
@@ -109,7 +109,7 @@ def test_every_way_of_stacking_is_cross_validated(tiny_model, tmp_path):
         return 200 * sum(right[number] for number in answered) / (len(answered) + sum(n % 3 == 0 for n in numbers))
 
     def cut_without(number):
-        others = [other for other in range(20) if fold[str(other)] != fold[str(number)]]
+        others = [other for other in range(20) if fold[other] != fold[number]]
         return max(sorted((scores[other] for other in others), reverse=True), key=lambda cut: f1(others, lambda _: cut))
 
     for name in ("reader", "stack"):

@@ -63,7 +63,9 @@ def test_every_row_is_what_a_run_of_its_own_gives(runs):
         assert float(rows["eval", "EM", "pooled", model]["score"]) == pytest.approx(pooled, abs=0.006)
     gate = rows["predict", "F1", "stories", "gate"]
     assert float(gate["gain"]) == pytest.approx(float(gate["score"]) - baseline, abs=0.011)
-    assert "Cross-validated by context: weighted, gate." in (runs / "all/results.md").read_text(encoding="utf-8")
+    assert "Cross-validated by context: weighted, gate, route, best." in (runs / "all/results.md").read_text(
+        encoding="utf-8"
+    )
     assert len(load(runs / "gate/ensemble.json")["gate"]) == 3
 
 

@@ -14,7 +14,7 @@ import run_expert
 import run_quesbelm
 from utils import InputError, Reader
 from utils.models import onnx_graphs
-from utils.serving import export, export_checks
+from utils.serving import export
 
 CONTEXT = "After the rain, Mira won the race in Oslo. " * 20
 QUESTION = {"question": "Who won?", "context": CONTEXT}
@@ -104,14 +104,14 @@ def test_int8_is_kept_only_within_one_f1(tiny_model, tmp_path, monkeypatch):
     monkeypatch.setattr(onnx_graphs, "trace", trace_once)
     with monkeypatch.context() as patch:
         patch.setattr(
-            export_checks.Validation,
+            export.Validation,
             "scores",
             lambda _, reader: {"F1": 50 + 1.1 * hasattr(reader.members[0], "checkpoint")},
         )
         with pytest.raises(InputError, match=r"50\.00, and that of the model in fp32 51\.10"):
             run(export, **flags)
     with monkeypatch.context() as patch:
-        patch.setitem(export_checks.TOLERANCES, "int8", 0)
+        patch.setitem(export.TOLERANCES, "int8", 0)
         with pytest.raises(InputError, match="differ from torch's"):
             run(export, **flags)
     assert not list(tmp_path.glob("*.onnx*")) and not (tmp_path / "bundle.json").exists()

@@ -9,9 +9,11 @@ from transformers import AutoConfig, AutoModel, AutoModelForQuestionAnswering, A
 import run_expert
 from utils import InputError, Reader, pipeline
 from utils.data.examples import Example
+from utils.models.arguments import WindowArguments
 from utils.models.reranker import Reranker
-from utils.models.windows import WindowArguments, Windower
+from utils.models.windows import Windower
 from utils.serving.loaded_runs import LoadedRun, Runtime
+from utils.storage.saved_runs import SavedRun
 
 
 @pytest.mark.parametrize(("length", "overlap"), [(384, 128), (512, 368), (24, 10)])
@@ -67,7 +69,9 @@ def test_pefts_wrapper_for_question_answering_keeps_the_token_types(tiny_model, 
         tmp_path
     )
     runtime, example = Runtime.choose("cpu", "fp32"), Example("q", "Who won?", "Then Mira won.")
-    shared, merged = (LoadedRun(str(tmp_path), runtime, bases=bases).logits([example]).rows[0] for bases in ({}, None))
+    shared, merged = (
+        LoadedRun(SavedRun(str(tmp_path), {}), runtime, bases=bases).logits([example]).rows[0] for bases in ({}, None)
+    )
     assert shared.logits == pytest.approx(merged.logits, abs=1e-5)
 
 

@@ -134,7 +134,7 @@ def test_a_moved_folder_works_and_changed_weights_are_refused(save_logits, tiny_
     assert reader_of(moved / "ensemble")("Who won?", CONTEXT) == before
     weights = (moved / "model/model.safetensors").read_bytes()
     (moved / "model/model.safetensors").write_bytes(weights[:-4] + b"\0\0\x80\x3f")
-    with pytest.raises(InputError, match="have changed since the ensemble was fitted"):
+    with pytest.raises(InputError, match=r"have changed since .*expert was scored"):
         Reader(moved / "ensemble")
     (moved / "ensemble/ensemble.json").write_text(
         json.dumps(load(moved / "ensemble/ensemble.json") | {"format_version": 9})
@@ -164,9 +164,8 @@ def test_runs_stored_in_format_2_still_answer_and_combine(tmp_path):
     assert found["long_answer"] == kept["long_answer"]
     assert found["long_answer_score"] == pytest.approx(kept["long_answer_score"], abs=1e-4)
     run(run_quesbelm, readers=stored / "reader", method="learned", output_dir=tmp_path)
-    assert load(tmp_path / "predict_results.json") == pytest.approx(
-        load(stored / "stack/predict_results.json"), abs=1e-3
-    )
+    kept = load(stored / "stack/predict_results.json") | {"predict_samples_held_out": 0}
+    assert load(tmp_path / "predict_results.json") == pytest.approx(kept, abs=1e-3)
     kept = load(stored / "one/eval/one/nbest_predictions.json")["q0"][0]
     assert reader_of(stored / "routed")("Who won?", "Mira won in Oslo")["answer"] == kept["text"]
 
@@ -245,3 +244,26 @@ def test_revision_and_token_reach_the_hub(tiny_model, monkeypatch):
     )
     Reader(tiny_model(), revision="v2", token="secret")
     assert (asked[0]["revision"], asked[0]["token"]) == ("v2", "secret")
+
+
+def test_runs_stored_in_format_3_still_answer_and_combine(tmp_path):
+    stored = ROOT / "tests/stored/format_3"
+    kept = load(stored / "ensemble/predict/tiny/nbest_predictions.json")["q3"][0]
+    for model in (stored / "model", stored / "ensemble", stored.with_name("bundle_2")):
+        reader = reader_of(model)
+        assert reader("Who won?", "Mira won in Oslo 3")["answer"] == kept["text"]
+        assert reader.members[0].window_settings.max_query_length == 8
+    run(run_ensemble, experts=stored / "model", output_dir=tmp_path / "ensemble")
+    run(run_quesbelm, readers=stored / "reader", output_dir=tmp_path / "stack")
+    for name in ("ensemble", "stack"):
+        again, before = (load(folder / name / "run.json") for folder in (tmp_path, stored))
+        assert again["marks"] == before["marks"] and again["scores"][name] == pytest.approx(before["scores"][name])
+    kept = load(stored / "stack/predict/tiny/predictions.json")["predictions"][0]
+    assert reader_of(stored / "stack")(PAGES[0])["prediction"]["long_answer"] == kept["long_answer"]
+
+
+@pytest.mark.parametrize("name", ["format_1/ensemble", "format_1/stack", "format_2/routed", "format_2/stack"])
+def test_an_old_ensemble_is_summarized_also_without_its_members(name, tmp_path, capsys):
+    stored = ROOT / "tests/stored" / name
+    run(run_ensemble, summarize=[stored, shutil.copytree(stored, tmp_path / "alone")])
+    assert "± 0.00" in capsys.readouterr().out

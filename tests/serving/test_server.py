@@ -1,7 +1,6 @@
 """`serve`, as a process on loopback, asked by the Hub's own client."""
 
 import socket
-import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -10,7 +9,7 @@ from types import SimpleNamespace
 
 import pytest
 import uvicorn
-from helpers import ROOT, command, request, run, write_lines
+from helpers import ROOT, command, request, run, server_process, write_lines
 from huggingface_hub import InferenceClient
 
 from utils import DocumentIndex, InputError, Reader
@@ -30,17 +29,10 @@ def documents(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def port(tiny_model, documents):
-    flags = {"model": tiny_model(), "documents": documents, "port": 0, "precision": "fp32", "max_body_bytes": 5000}
+    flags = {"model": tiny_model(), "documents": documents, "precision": "fp32", "max_body_bytes": 5000}
     flags["allowed_hosts"] = "qa.example"
-    with subprocess.Popen(
-        command(sys.executable, "-m", "utils", "serve", **flags), cwd=ROOT, stdout=subprocess.PIPE, text=True
-    ) as server:
-        try:
-            address, _, port = server.stdout.readline().strip().rpartition(":")
-            assert address == "Listening on http://127.0.0.1"
-            yield int(port)
-        finally:
-            server.terminate()
+    with server_process(*command(sys.executable, "-m", "utils", "serve", **flags), cwd=ROOT) as port:
+        yield port
 
 
 @pytest.fixture(scope="module")

@@ -13,7 +13,7 @@ import run_ensemble
 import run_expert
 from utils import DocumentIndex, InputError, Reader
 from utils.replacing import finish_replacing, replace_files
-from utils.serving import export, export_checks
+from utils.serving import export
 
 
 def contents(folder):
@@ -127,7 +127,7 @@ def test_an_export_that_fails_leaves_the_old_bundle_and_claims_no_file_of_the_us
     flags = {"model": ROOT / "tests/stored/format_1/model", "output_dir": bundle, "overwrite_output_dir": True}
     before = contents(bundle)
     with monkeypatch.context() as patch, pytest.raises(InputError, match="not kept"):
-        patch.setattr(export_checks, "MOST_F1_LOST", -1)
+        patch.setattr(export, "MOST_F1_LOST", -1)
         run(export, **flags, validation_file=SAMPLE / "unseen")
     assert contents(bundle) == before
 

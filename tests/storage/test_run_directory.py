@@ -10,6 +10,7 @@ from huggingface_hub import HfApi, RepoUrl
 
 import run_ensemble
 import run_expert
+import utils
 from utils.errors import InputError
 from utils.files import relative_path
 from utils.storage import run_directory
@@ -82,7 +83,7 @@ def test_a_stopped_overwrite_goes_on_also_with_smaller_micro_batches(flags, step
 def test_after_an_edit_a_finished_run_says_so(flags, monkeypatch, caplog):
     run(run_expert, **flags)
     code = load(flags["output_dir"] / "run.json")["code"]
-    assert f'version = "{code["version"]}"' in (ROOT / "pyproject.toml").read_text()
+    assert code["version"] == utils.__version__
     assert bool(code["commit"]) == (ROOT / ".git").exists()
     monkeypatch.setattr(run_directory, "code_version", lambda: code | {"fingerprint": "edited"})
     run(run_expert, **flags)

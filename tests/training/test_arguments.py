@@ -16,8 +16,10 @@ BASE = {"model_name_or_path": "model", "output_dir": "out", "train_file": "a", "
 
 
 def arguments(*words, script=run_multidataset, **flags):
-    given = read_flags(None, script.PAPER, command(*words, **BASE | flags))
-    return resolve_defaults(given, script.PAPER, wanted_splits(given, trains_unasked=script is run_multidataset))
+    given = read_flags(None, script.PAPER, script.FLAGS, command(*words, **BASE | flags))
+    return resolve_defaults(
+        given, script.PAPER, script.FLAGS, wanted_splits(given, trains_unasked=script is run_multidataset)
+    )
 
 
 def test_defaults_are_the_papers():

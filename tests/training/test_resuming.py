@@ -1,15 +1,15 @@
 """Real processes that are killed, stopped or left without disk, and then started again."""
 
 import io
-import multiprocessing
 import signal
-import subprocess
 import sys
+from functools import partial
 
 import pytest
-from helpers import ROOT, SAMPLE, SMALL, TWO_PROCESSES, command, load, run, two_processes
+from helpers import SAMPLE, SMALL, command, forked, load, run, two_processes, two_ranks
 
 import run_ensemble
+import run_multidataset
 from utils.errors import InputError
 
 STEPS = 10  # Two epochs, with a validation and a checkpoint after steps 3, 6, 9 and 10.
@@ -43,20 +43,13 @@ def attempt_in_child(argv, log, options):
 
 @pytest.fixture(scope="module")
 def attempt(flags):
-    """Forks from a server that has imported torch once. Returns the exit status and the steps taken."""
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(
-        ["victim", "training.test_resuming", "transformers.models.distilbert.modeling_distilbert"]
-    )
+    """Returns the exit status of a run in a process of its own, and the steps taken."""
 
     def start(out, changes=None, **options):
         log = out.with_suffix(".log")
         log.write_text("")
         argv = command(**flags | (changes or {}), output_dir=out)
-        with pytest.MonkeyPatch.context() as patch:
-            patch.setenv("PYTHONPATH", f"{ROOT}:{ROOT / 'tests'}")
-            child = context.Process(target=attempt_in_child, args=(argv, log, options))
-            child.start()
+        child = forked(attempt_in_child, argv, log, options)
         child.join(200)
         return child.exitcode, log.read_text().count("a step was taken")
 
@@ -117,13 +110,12 @@ def test_sigterm_at_an_epochs_end_keeps_its_validation(attempt, tmp_path):
     assert outcome(tmp_path / "out") == outcome(tmp_path / "unbroken")
 
 
-def test_two_processes_stop_together_and_resume_to_the_same_weights(flags, attempt, tmp_path, monkeypatch):
+def test_two_processes_stop_together_and_resume_to_the_same_weights(flags, attempt, tmp_path):
     flags = flags | {"per_device_train_batch_size": 2}
-    two_processes("run_multidataset.py", **flags, output_dir=tmp_path / "unbroken")
-    monkeypatch.setenv("PYTHONPATH", str(ROOT))
-    stopped = command(*TWO_PROCESSES, ROOT / "tests/victim.py", tmp_path / "log", **flags, output_dir=tmp_path / "out")
-    assert subprocess.run(stopped, timeout=300, capture_output=True).returncode
+    two_processes(run_multidataset, **flags, output_dir=tmp_path / "unbroken")
+    stage = partial(attempt_in_child, command(**flags, output_dir=tmp_path / "out"), tmp_path / "log")
+    assert two_ranks(partial(stage, {}), partial(stage, {"point": "step", "call": 5, "name": "SIGTERM"})) == [143, 143]
     assert (tmp_path / "out/checkpoint-5/rng_state_1.pth").exists()
     assert attempt(tmp_path / "out", flags)[0] == 2 and "number of processes" in (tmp_path / "out.log").read_text()
-    two_processes("run_multidataset.py", **flags, output_dir=tmp_path / "out")
+    two_processes(run_multidataset, **flags, output_dir=tmp_path / "out")
     assert outcome(tmp_path / "out") == outcome(tmp_path / "unbroken")

@@ -4,9 +4,11 @@ import numpy as np
 import pytest
 
 from utils.data.examples import Example, QuestionSet
+from utils.models.arguments import WindowArguments
 from utils.models.window_tables import build_windows
-from utils.models.windows import WindowArguments, Windower
-from utils.training.sampling import MixtureSampler, Pool, SamplingArguments, training_pool
+from utils.models.windows import Windower
+from utils.training.flags import SamplingArguments
+from utils.training.sampling import MixtureSampler, Pool, training_pool
 
 NONE = np.array([], dtype=int)
 

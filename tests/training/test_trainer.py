@@ -10,10 +10,11 @@ from transformers import TrainingArguments
 
 from utils.data.examples import Example, QuestionSet
 from utils.models import inference
+from utils.models.arguments import ModelArguments, WindowArguments
 from utils.models.batching import MICRO_BATCH_OVERHEAD, Collator, plan_micro_batches
-from utils.models.checkpoints import ModelArguments, load_checkpoint, logits_function
+from utils.models.checkpoints import load_checkpoint, logits_function
 from utils.models.window_tables import build_windows, windows_in_memory
-from utils.models.windows import WindowArguments, Windower
+from utils.models.windows import Windower
 from utils.postprocess.combining import predict_dataset
 from utils.postprocess.decoding import DecodingArguments
 from utils.training.trainer import QuestionAnsweringTrainer

@@ -8,6 +8,8 @@ from dataclasses import dataclass, replace
 from enum import IntEnum
 from functools import cached_property
 
+from ..numerics import FOLDS
+
 Span = tuple[int, int]
 """A half-open range of characters in the untouched context."""
 
@@ -127,8 +129,9 @@ def held_out_keys(names: Sequence[str], keys: Sequence[str], share: float, seed:
     return {key for key, name in first_name.items() if name in drawn}
 
 
-def context_folds(contexts: Iterable[str], count: int, first: Collection[str] = ()) -> dict[str, int]:
-    """Deal passages out to `count` folds. Those in `first` are dealt first, so that no fold holds all of them."""
+def context_folds(contexts: Sequence[str], first: Collection[str] = ()) -> list[int]:
+    """The fold of each context. Equal passages share one, and those in `first` are spread over all folds."""
     order = sorted(set(contexts), key=lambda context: (context not in first, digest([context])))
     numbers: dict[str, int] = {}
-    return {context: numbers.setdefault(passage_key(context), len(numbers)) % count for context in order}
+    folds = {context: numbers.setdefault(passage_key(context), len(numbers)) % FOLDS for context in order}
+    return [folds[context] for context in contexts]

@@ -8,11 +8,10 @@ from ..errors import InputError, some_of
 from .columns import COLUMNS_HELP, Columns, match_columns, parse_columns, standard_names
 from .examples import Example, QuestionSet
 from .fields import Record, StandardRecord, as_object, list_field, text_field
-from .gold_answers import parse_example, states_no_answer, with_verdict
+from .gold_answers import Repairs, check_answers_occur, log_repairs, parse_example, states_no_answer, with_verdict
 from .label_studio import is_task, labelled_spans, task_question
 from .languages import LanguageArguments
 from .records import read_records
-from .repairs import Repairs, check_answers_occur, log_repairs
 from .sources import Source, resolve_sources
 
 BlankAnswers = Literal["unanswerable", "unlabelled"]
@@ -27,7 +26,7 @@ FROM_PANDAS = 'From pandas, save it with to_json(orient="records").'
 class LayoutArguments(LanguageArguments):
     """The flags that say how data files are to be read."""
 
-    columns: list[str] = field(default_factory=list, metadata={"help": COLUMNS_HELP})
+    columns: list[str] = field(default_factory=list, metadata={"main": True, "help": COLUMNS_HELP})
     blank_answers: BlankAnswers | None = field(
         default=None, metadata={"help": "What a blank answer means in a file where other questions have one."}
     )

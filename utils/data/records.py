@@ -13,10 +13,9 @@ from ..files import cache_folder, file_hash
 from .columns import Columns
 from .fields import Located
 from .json_files import json_values
-from .pipes import rereadable
 from .sources import HubSplit
 from .spreadsheets import text_rows, workbook_rows
-from .text_files import BLOCK, open_bytes, open_text
+from .text_files import BLOCK, open_bytes, open_text, rereadable
 
 UNREAD_FORMATS = {
     (b"ARROW1", b"\xff\xff\xff\xff"): "an Arrow file",

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ..errors import InputError
 from .columns import Columns
-from .pipes import STANDARD_INPUT
+from .text_files import STANDARD_INPUT
 
 KNOWN_SUFFIXES = re.compile(r"(\.(jsonl?|ndjson|csv|tsv|xlsx|parquet|gz))+$", re.IGNORECASE)
 HUB_SOURCE = re.compile(r"hf:(?P<repository>[^:]+):(?P<split>[^:\[]+(?:\[.*\])?)(?::(?P<subset>[^:]+))?")

@@ -23,12 +23,16 @@ Splits = dict[str, list[QuestionSet]]
 class DataArguments(LayoutArguments):
     """The flags that name a stage's data, and choose a part of it."""
 
-    train_file: list[str] = field(default_factory=list, metadata={"help": f"What is trained on. {SOURCES}"})
+    train_file: list[str] = field(
+        default_factory=list, metadata={"main": True, "help": f"What is trained on. {SOURCES}"}
+    )
     validation_file: list[str] = field(
-        default_factory=list, metadata={"help": "Sources on which the checkpoint and the threshold are chosen."}
+        default_factory=list,
+        metadata={"main": True, "help": "Sources on which the checkpoint and the threshold are chosen."},
     )
     test_file: list[str] = field(
-        default_factory=list, metadata={"help": "Sources that are only predicted, and scored if they have answers."}
+        default_factory=list,
+        metadata={"main": True, "help": "Sources that are only predicted, and scored if they have answers."},
     )
     dataset_name: str | None = field(
         default=None, metadata={"help": "A Hub data set, whose splits stand in for the --*_file flags not given."}
@@ -39,7 +43,8 @@ class DataArguments(LayoutArguments):
     max_predict_samples: int | None = field(default=None, metadata={"help": "Likewise from each test set."})
     subset_seed: int = field(default=0, metadata={"help": "Seeds those draws and the hold-out, apart from --seed."})
     validation_split: float | None = field(
-        default=None, metadata={"help": "Share of each training set's contexts to hold out for validation."}
+        default=None,
+        metadata={"main": True, "help": "Share of each training set's contexts to hold out for validation."},
     )
     version_2_with_negative: bool = field(
         default=False, metadata={"help": "Take a blank answer to mean that there is none, and let the run abstain."}

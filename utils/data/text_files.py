@@ -5,17 +5,37 @@ import gzip
 import io
 import itertools
 import json
+import shutil
+import sys
+import tempfile
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import chardet
 
 from .. import limits
 from ..errors import InputError
-from .pipes import rereadable
+
+STANDARD_INPUT = Path("-")
+_copies: dict[object, IO[bytes]] = {}
+
+
+def rereadable(path: Path) -> Path:
+    """The path itself if it is a file. A pipe is read once, into a temporary file that lasts as long as the process."""
+    if path != STANDARD_INPUT and not (path.is_fifo() or path.is_char_device()):
+        return path
+    key = sys.stdin if path == STANDARD_INPUT else (path.stat().st_dev, path.stat().st_ino)
+    if key not in _copies:
+        copy = tempfile.NamedTemporaryFile(prefix="qa_experts_")  # noqa: SIM115
+        with nullcontext(sys.stdin.buffer) if path == STANDARD_INPUT else path.open("rb") as pipe:
+            shutil.copyfileobj(pipe, copy)
+        copy.flush()
+        _copies[key] = copy
+    return Path(_copies[key].name)
+
 
 BLOCK = 2**20
 NAME_THE_ENCODING = "Save it as UTF-8, or name its encoding with --encoding."

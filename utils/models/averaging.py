@@ -1,6 +1,4 @@
-"""--average_with: one model whose weights are the mean of several checkpoints'."""
-
-from collections.abc import Callable, Sequence
+"""--average_with: which checkpoints have weights whose mean is a model too."""
 
 import torch
 from torch.nn.functional import cosine_similarity
@@ -16,28 +14,20 @@ LEAST_COSINE = 0.2
 
 
 @torch.no_grad()
-def average_into(first: Checkpoint, names: Sequence[str], load: Callable[[str], Checkpoint]) -> dict[str, str]:
-    """Make `first`, loaded from `names[0]`, the mean of all. Returns the others' fingerprints."""
-    if len(names) > 1 and first.missing:
-        raise InputError(f"{names[0]} cannot be averaged: it lacks trained weights for {first.missing[0]}.")
-    fingerprints = {}
-    for count, name in enumerate(names[1:], 2):
-        other = load(name)
-        if reason := _obstacle(first, other):
-            raise InputError(f"{name} cannot be averaged with {names[0]}: {reason}.")
-        if _cosine(first, other, "qa_outputs") < LEAST_COSINE:
-            logger.warning(f"The answer heads of {name} and {names[0]} are unrelated, so their mean may be poor.")
-        for mean, weight in zip(first.model.parameters(), other.model.parameters(), strict=True):
-            mean.lerp_(weight, 1 / count)
-        fingerprints[f"model {count}"] = other.fingerprint
-    return fingerprints
+def check_can_average(first: Checkpoint, other: Checkpoint) -> None:
+    """Refuse two checkpoints that do not descend from one model."""
+    names = [checkpoint.model.config.name_or_path for checkpoint in (other, first)]
+    if reason := _obstacle(first, other):
+        raise InputError(f"{names[0]} cannot be averaged with {names[1]}: {reason}.")
+    if _cosine(first, other, "qa_outputs") < LEAST_COSINE:
+        logger.warning(f"The answer heads of {names[0]} and {names[1]} are unrelated, so their mean may be poor.")
 
 
 def _obstacle(first: Checkpoint, other: Checkpoint) -> str | None:
     if type(other.model) is not type(first.model):
         return f"it is a {other.model.config.model_type} model, not a {first.model.config.model_type} one"
-    if other.missing:
-        return f"it lacks trained weights for {other.missing[0]}"
+    if missing := first.missing + other.missing:
+        return f"one lacks trained weights for {missing[0]}"
     if digest([other.tokenizer.get_vocab()]) != digest([first.tokenizer.get_vocab()]):
         return "their tokenizers have different vocabularies"
     settings, other_settings = first.model.config.to_dict(), other.model.config.to_dict()

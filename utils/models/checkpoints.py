@@ -13,14 +13,14 @@ from torch import Tensor, nn
 from transformers import AutoConfig, AutoModelForQuestionAnswering, AutoTokenizer
 from transformers.utils import cached_file
 
-from ..errors import InputError, first_line, some_of
+from ..errors import DivergedError, InputError, first_line, some_of
 from ..numerics import Floats
 from ..pages.candidates import PageInput
 from ..storage.lineage import base_of
 from ..storage.run_directory import read_record_if_any
-from ..storage.run_files import ADAPTER_WEIGHTS
-from ..storage.weights import is_adapter, refuse_bundle, weights_fingerprint
+from ..storage.run_files import ADAPTER_WEIGHTS, is_adapter, refuse_bundle, weights_fingerprint
 from .adapters import has_adapter, load_adapter, restore_adapter
+from .arguments import ModelArguments
 from .batching import Batch, Collator
 from .families import call_model, check_length, choose_inputs, encode_pairs, freeze_lowest, takes_token_types
 from .inference import LogitsFunction
@@ -34,29 +34,6 @@ from .page_model import (
     saved_head,
     take_relevance_head,
 )
-
-
-@dataclass(frozen=True)
-class ModelArguments:
-    """The flags that say which model is loaded, and how."""
-
-    model_name_or_path: str = field(default="", metadata={"help": "A checkpoint directory, or a model on the Hub."})
-    model_revision: str = field(default="main", metadata={"help": "Branch, tag or commit of a Hub model."})
-    trust_remote_code: bool = field(default=False, metadata={"help": "Run the model's own code from the Hub."})
-    cache_dir: str | None = field(default=None, metadata={"help": "Where Hub models and windows are cached."})
-    dropout: float | None = field(
-        default=None, metadata={"help": "Replaces every dropout rate of the model, also in the saved checkpoint."}
-    )
-    freeze_layers: int | None = field(
-        default=None,
-        metadata={"help": "Do not train the embeddings and this many of the lowest layers, which makes steps faster."},
-    )
-
-    def __post_init__(self) -> None:
-        if not self.model_name_or_path:
-            raise InputError("--model_name_or_path is needed: a checkpoint directory, or a model on the Hub.")
-        if not 0 <= (self.dropout or 0) < 1:
-            raise InputError("--dropout must be at least 0 and below 1.")
 
 
 @dataclass(frozen=True)
@@ -88,7 +65,7 @@ def load_checkpoint(
     max_seq_length: int,
     trains: bool,
     for_pages: bool | None = False,
-    page_input: PageInput = "bare",
+    page_input: PageInput = "candidates",
     shared: dict[str, Checkpoint] | None = None,
     token: str | bool | None = None,
 ) -> Checkpoint:
@@ -212,7 +189,9 @@ def check_finite(model: nn.Module, name: str) -> None:
     """Refuse a model that has a weight that is NaN or infinite."""
     for key, weight in model.named_parameters():
         if not weight.detach().sum().isfinite():
-            raise InputError(f"The weights of {name} are not finite, such as {key}. Train at a lower --learning_rate.")
+            raise DivergedError(
+                f"The weights of {name} are not finite, such as {key}. Train at a lower --learning_rate."
+            )
 
 
 def restore_weights(model: Any, folder: Path) -> None:

@@ -10,10 +10,10 @@ from torch import nn
 from ..errors import InputError
 from ..storage.lineage import run_folder
 from ..storage.run_directory import read_record
+from ..storage.upgrades import TOKEN_TYPES, upgrade_inputs
 from .adapters import has_adapter
 from .batching import MODEL_INPUTS
 
-TOKEN_TYPES = "reads_token_types"  # A key of config.json, so that it travels with the weights.
 ABOVE_THE_LAYERS = ("final", "ln_f", "pooler")
 
 
@@ -53,14 +53,7 @@ def choose_inputs(model: Any, tokenizer: Any, folder: Path) -> None:
         return
     setattr(model.config, TOKEN_TYPES, accepts_token_types(model, tokenizer))
     if read_record(run_folder(folder)):
-        read_as_version_0_1(model, tokenizer)
-
-
-def read_as_version_0_1(model: Any, tokenizer: Any) -> None:
-    """That version gave token types only if the tokenizer offered them, and always put the question first."""
-    offered = "token_type_ids" in tokenizer.model_input_names
-    setattr(model.config, TOKEN_TYPES, offered and accepts_token_types(model, tokenizer))
-    tokenizer.padding_side = tokenizer.init_kwargs["padding_side"] = "right"
+        upgrade_inputs(model.config, tokenizer)
 
 
 def longest_window(config: Any) -> int | None:

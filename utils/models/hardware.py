@@ -8,14 +8,12 @@ import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import psutil
 import torch
 
 from ..errors import InputError
-
-Precision = Literal["auto", "fp32", "bf16", "fp16", "int8"]
 
 LAUNCHERS = ("accelerate", "accelerate-launch", "accelerate.commands.launch", "torchrun", "torch.distributed.run")
 # From glibc's malloc.h.

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..errors import InputError
+from ..errors import DivergedError
 from ..numerics import Floats
 from ..storage.logits import DatasetLogits, QuestionLogits
 from .batching import Batch, plan_micro_batches
@@ -54,7 +54,9 @@ def window_outputs(
 def check_logits(windows: Sequence[Floats]) -> None:
     """Refuse logits that are NaN or infinite."""
     if not all(np.isfinite(window).all() for window in windows):
-        raise InputError("The model gave logits that are not finite. Try --precision fp32, or train at a lower rate.")
+        raise DivergedError(
+            "The model gave logits that are not finite. Try --precision fp32, or train at a lower rate."
+        )
 
 
 def by_question(windows: "Windows | WindowList", outputs: dict[int, WindowOutput]) -> DatasetLogits:

@@ -19,9 +19,8 @@ from torch import Tensor, nn
 from transformers import AutoModelForSequenceClassification
 
 from ..data.examples import AnswerType
-from ..pages.candidates import PageInput
 from ..pages.layout import MARKUP
-from ..storage.weights import weight_files
+from ..storage.run_files import weight_files
 from .families import call_model, encode_pairs
 
 HEAD = "answer_type_head"
@@ -29,11 +28,6 @@ RELEVANCE = "relevance_head"
 # Among Natural Questions' answers, roughly the shares of short, long only, yes and no. The last leaves none at 0.
 TYPE_SHARES = (0.7, 0.27, 0.02, 0.01, 1.0)
 ACTIVATIONS = {"tanh": nn.Tanh, "gelu": nn.GELU, "relu": nn.ReLU}
-
-
-def page_input_of(model: Any) -> PageInput:
-    """How a model with an answer-type head reads pages. Those of version 0.1 do not say."""
-    return getattr(model.config, "page_input", "bare")
 
 
 def saved_head(folder: Path, head: str = HEAD) -> dict[str, Tensor]:

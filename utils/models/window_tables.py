@@ -52,6 +52,11 @@ class Windows:
         """One column of FEATURES, for all windows."""
         return self.rows.data.column(name).to_numpy()
 
+    def with_column(self, name: str, values: Any) -> "Windows":
+        """These windows with one more column. One named `token_...` has a list for each window, as long as that is."""
+        table = self.rows.data.table.replace_schema_metadata().append_column(name, pa.array(values))
+        return Windows(self.questions, Dataset(table, fingerprint=digest([self.questions.fingerprint, name])))
+
     def take(self, indices: list[int]) -> list[dict[str, Any]]:
         """Some of the windows, each as a dict of FEATURES."""
         return self.rows.__getitems__(indices)

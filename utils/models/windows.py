@@ -3,7 +3,7 @@
 import copy
 import itertools
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -13,9 +13,10 @@ from tokenizers import Tokenizer
 
 from ..data.examples import AnswerType, Example, QuestionSet, Span, digest
 from ..data.passages import spans_within
-from ..errors import InputError, check_range
+from ..errors import InputError
 from ..files import file_hash
 from ..numerics import Ints
+from .arguments import WindowArguments
 from .tokenizing import PlainTokenizer, tokenize
 
 CACHE_VERSION = 4  # An edit to the files in Windower.fingerprint is noticed without raising it.
@@ -23,23 +24,6 @@ LEAST_SPARE_TOKENS = 8
 # FEATURES, in window_tables.py, has the type and meaning of each.
 COLUMNS = """example input_ids token_type_ids length context_start offsets null_position start_position end_position
     targets question_cut unknown_at_edge answerable answer_type""".split()  # noqa: SIM905
-
-
-@dataclass(frozen=True)
-class WindowArguments:
-    """The flags that set the size of windows."""
-
-    max_seq_length: int = field(
-        default=384, metadata={"help": "Tokens in a window, question included. Lower it if memory runs out."}
-    )
-    doc_stride: int = field(default=128, metadata={"help": "Context tokens that neighbouring windows share."})
-    max_query_length: int | None = field(
-        default=None, metadata={"help": "Cut questions to this many tokens. If not given, half a window is read."}
-    )
-
-    def __post_init__(self) -> None:
-        check_range(self, "doc_stride", least=0)
-        check_range(self, "max_query_length", least=1)
 
 
 class Windower:

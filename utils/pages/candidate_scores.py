@@ -11,8 +11,8 @@ from ..errors import InputError
 from ..files import ParquetFormat
 from ..numerics import Floats
 from ..storage.logits import QuestionLogits
-from ..storage.run_directory import read_finished
-from ..storage.weights import check_weights, check_weights_beside
+from ..storage.run_directory import check_weights_beside, read_finished
+from ..storage.run_files import check_weights
 from .examples import Page
 from .logits import PageLogits, ReadPage
 from .stacking import type_probabilities

@@ -12,9 +12,8 @@ from ..data.examples import AnswerType, Example, QuestionSet, digest
 from ..files import file_hash
 from ..numerics import Ints
 from .cache import PageSet
-from .examples import Answer, Page, Place, training_answer
+from .examples import Answer, Headings, Page, Place, training_answer
 from .layout import MARKUP, as_layout, bare_words, in_place
-from .outline import Headings
 
 PageInput = Literal["candidates", "whole", "bare"]
 """What a model reads: each candidate in its place, the whole page, or as in version 0.1 only a candidate's words."""
@@ -93,7 +92,7 @@ def candidate_example(page: Page, candidate: int, words: list[str], numbers: lis
 class DrawnCandidates(Sequence[Example]):
     """Training examples for (page, candidate) pairs, made only when asked for. Ask in order of pages."""
 
-    def __init__(self, pages: PageSet, pairs: Ints, page_input: PageInput = "bare") -> None:
+    def __init__(self, pages: PageSet, pairs: Ints, page_input: PageInput) -> None:
         self.pages, self.pairs, self.page_input = pages, pairs, page_input
         self._open: tuple[int, OpenPage] | None = None
 
@@ -117,5 +116,5 @@ class DrawnSet(QuestionSet):
     @cached_property
     def fingerprint(self) -> str:
         """A hash of the draw, so that cached windows are found without reading a page."""
-        code = [file_hash(Path(__file__).with_name(name)) for name in ("candidates.py", "layout.py", "outline.py")]
+        code = [file_hash(Path(__file__).with_name(name)) for name in ("candidates.py", "layout.py", "examples.py")]
         return digest([self.examples.pages.fingerprint, self.examples.pairs.tolist(), self.examples.page_input, code])

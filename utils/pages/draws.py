@@ -10,9 +10,8 @@ from ..numerics import Floats, Ints
 from .cache import PageSet
 from .candidate_scores import CandidateScores
 from .candidates import PageInput
-from .examples import Page, training_answer
+from .examples import Page, first_paragraph, training_answer
 from .logits import ReadPage, prepare_page
-from .outline import first_paragraph
 
 # Keeps a draw possible on a page whose candidates the ranker all gave 0.
 LEAST_WEIGHT = 1e-12
@@ -28,7 +27,7 @@ class Selection:
     top_k: int | None = None
     least_score: float = 0.0
     keeps_first_paragraph: bool = False
-    page_input: PageInput = "bare"
+    page_input: PageInput = "candidates"
 
     def prepare(self, page: Page, scores: Floats | None = None) -> tuple[ReadPage, list[Example]]:
         """The page's selected candidates, as they are stored and read. `scores` stand in for the stored ones."""

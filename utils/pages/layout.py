@@ -12,7 +12,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from .outline import Headings, tag_of
+from .examples import Headings, tag_of
 
 # The tags that open candidates, each with the word that its embedding starts from.
 MARKUP = {

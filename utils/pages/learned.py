@@ -6,19 +6,22 @@
 Both are fitted by maximum likelihood under a Gaussian prior, so they are confidences that a threshold can use.
 """
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ..data.examples import AnswerType
+from ..errors import InputError
 from ..numerics import Floats, log_odds, log_sum_exp, sigmoid, softmax
-from .examples import Answer, gold_has_long
+from .examples import gold_has_long
 from .layout import MARKUP
 from .logits import ReadCandidate, ReadPage
 from .metrics import judge_short
 from .stacking import SHORT_TYPES, StackedPage, Weights, short_answer
+
+if TYPE_CHECKING:
+    from .stack import Stack
 
 # Each feature's prior mean. Features are scaled so that a weight of 1 is a large one.
 CANDIDATE_FEATURES = {
@@ -39,44 +42,18 @@ PRIOR_SPREAD = 1.0
 LOG_ODDS_SCALE = 4
 
 
-@dataclass(frozen=True)
-class LearnedStack:
-    """`long` has a number for each of CANDIDATE_FEATURES and then for each reader; `short` for SPAN_FEATURES."""
-
-    weights: Weights  # The averages that give a candidate's short answer.
-    long: Floats
-    short: Floats
-
-    def rank(self, stacked: StackedPage, max_words: int, count: int) -> list[tuple[ReadCandidate, Answer, str]]:
-        """The `count` likeliest long answers, each with its short answer and that answer's text."""
-        chances = softmax(np.append(candidate_features(stacked) @ self.long, 0.0))[:-1]
-        ranked = []
-        for number in np.argsort(-chances, kind="stable")[:count].tolist():
-            answer, text, features = _with_span_features(stacked, number, self.weights, max_words)
-            short_score = float(chances[number] * sigmoid(features @ self.short)) if text else 0.0
-            answer = answer._replace(long_score=float(chances[number]), short_score=short_score)
-            ranked.append((stacked.page.candidates[number], answer, text))
-        return ranked
-
-    def numbers(self) -> dict[str, Any]:
-        """The model as ensemble.json has it, beside `weights` and `word_weights`."""
-        return {
-            "long": dict(zip(CANDIDATE_FEATURES, self.long.tolist(), strict=False)),
-            "readers": self.long[len(CANDIDATE_FEATURES) :].tolist(),
-            "short": dict(zip(SPAN_FEATURES, self.short.tolist(), strict=True)),
-        }
+def learned_long_scores(stacked: StackedPage, stack: "Stack") -> Floats:
+    """The chance that each candidate is the long answer."""
+    weights = [*(stack.numbers["long"][name] for name in CANDIDATE_FEATURES), *stack.numbers["readers"]]
+    return softmax(np.append(candidate_features(stacked) @ np.array(weights), 0.0))[:-1]
 
 
-Stack = Weights | LearnedStack
-
-
-def stack_of(definition: Mapping[str, Any]) -> Stack:
-    """The stack that an ensemble.json describes."""
-    weights = Weights(np.array(definition["weights"], dtype=float), np.array(definition["word_weights"], dtype=float))
-    if not (learned := definition.get("learned")):
-        return weights
-    long = [*(learned["long"][name] for name in CANDIDATE_FEATURES), *learned["readers"]]
-    return LearnedStack(weights, np.array(long), np.array([learned["short"][name] for name in SPAN_FEATURES]))
+def learned_short_score(
+    stacked: StackedPage, number: int, stack: "Stack", long_score: float, probability: float
+) -> float:
+    """The chance that a candidate's short answer is right too. It has this `probability` within the candidate."""
+    weights = np.array([stack.numbers["short"][name] for name in SPAN_FEATURES])
+    return float(long_score * sigmoid(_span_features(stacked, number, stack.weights, probability) @ weights))
 
 
 def candidate_features(stacked: StackedPage) -> Floats:
@@ -110,23 +87,16 @@ def _tag(candidate: ReadCandidate) -> str:
     return next((word for word in candidate.context.split(" ") if word in MARKUP), "<P>")
 
 
-def _with_span_features(
-    stacked: StackedPage, number: int, weights: Weights, max_words: int
-) -> tuple[Answer, str, Floats]:
-    answer, text, probability = short_answer(stacked, number, weights, max_words)
+def _span_features(stacked: StackedPage, number: int, weights: Weights, probability: float) -> Floats:
     short_type = log_odds(weights.types @ stacked.types[number][:, SHORT_TYPES].sum(axis=1)) / LOG_ODDS_SCALE
     is_table = _tag(stacked.page.candidates[number]) in ("<Table>", "<Tr>")
-    return answer, text, np.array([1.0, log_odds(probability) / LOG_ODDS_SCALE, short_type, is_table])
+    return np.array([1.0, log_odds(probability) / LOG_ODDS_SCALE, short_type, is_table])
 
 
-def fit_learned(
-    pages: Sequence[StackedPage], weights: Weights, taking_part: np.ndarray, max_words: int
-) -> LearnedStack:
-    """Fit both parts on labelled pages. Readers outside the mask `taking_part` get no weight.
-
-    Where the cut has lost the gold candidate, "none" is right, since any answer would be wrong.
-    """
-    used = np.append(np.ones(len(CANDIDATE_FEATURES), dtype=bool), taking_part)
+def fit_learned(pages: Sequence[StackedPage], stack: "Stack") -> dict[str, Any]:
+    """Fit both parts on labelled pages. Where the cut has lost the gold candidate, "none" is right."""
+    if any(stacked.page.is_whole for stacked in pages):
+        raise InputError("--method learned weighs candidates, and this model reads whole pages.")
     choices, spans = [], []
     for stacked in pages:
         gold = stacked.page.annotations
@@ -134,14 +104,19 @@ def fit_learned(
             gold_has_long(gold) and any(annotation.long.matches(candidate.place) for annotation in gold)
             for candidate in stacked.page.candidates
         ]
-        choices.append((candidate_features(stacked)[:, used], np.array(right, dtype=bool)))
+        choices.append((candidate_features(stacked), np.array(right, dtype=bool)))
         for number in np.flatnonzero(right).tolist():
-            answer, _, features = _with_span_features(stacked, number, weights, max_words)
+            answer, _, probability = short_answer(stacked, number, stack.weights, stack.settings.max_answer_length)
+            features = _span_features(stacked, number, stack.weights, probability)
             spans.append((features[None], np.array([judge_short(answer, gold).correct])))
-    prior = [*CANDIDATE_FEATURES.values(), *[READERS_PRIOR / taking_part.sum()] * taking_part.sum()]
-    long = np.zeros(len(used))
-    long[used] = fit_choices(choices, np.array(prior))
-    return LearnedStack(weights, long, fit_choices(spans, np.array(list(SPAN_FEATURES.values()))))
+    readers = len(stack.weights.types)
+    long = fit_choices(choices, np.array([*CANDIDATE_FEATURES.values(), *[READERS_PRIOR / readers] * readers])).tolist()
+    short = fit_choices(spans, np.array(list(SPAN_FEATURES.values()))).tolist()
+    return {
+        "long": dict(zip(CANDIDATE_FEATURES, long, strict=False)),
+        "readers": long[-readers:],
+        "short": dict(zip(SPAN_FEATURES, short, strict=True)),
+    }
 
 
 def fit_choices(choices: Sequence[tuple[Floats, np.ndarray]], prior: Floats) -> Floats:

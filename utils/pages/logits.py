@@ -15,9 +15,8 @@ from ..numerics import Floats, Ints
 from ..storage.logits import DatasetLogits, QuestionLogits
 from .cache import ANNOTATIONS, PLACE
 from .candidates import WHOLE_PAGE, OpenPage, PageInput
-from .examples import Annotations, Answer, Page, Place, pack_annotations, unpack_annotations
+from .examples import Annotations, Answer, Outline, Page, Place, outline_of, pack_annotations, unpack_annotations
 from .layout import ADDED
-from .outline import Outline, outline_of
 
 PAGES_FILE = "pages.parquet"
 CANDIDATE = pa.struct(
@@ -80,7 +79,7 @@ class ReadPage:
 
 
 def prepare_page(
-    page: Page, chosen: Iterable[int], page_input: PageInput = "bare", cut_scores: Floats | None = None
+    page: Page, chosen: Iterable[int], page_input: PageInput, cut_scores: Floats | None = None
 ) -> tuple[ReadPage, list[Example]]:
     """The chosen candidates, or else the whole page, as they are stored and as a model reads them."""
     opened, candidates, examples = OpenPage(page, page_input), [], []

@@ -1,52 +1,71 @@
 """Read several runs' saved logits for the same pages."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
 
 from ..errors import InputError, logger
-from ..storage.saved_runs import SPLITS, SavedRun, check_has_dataset, check_same_items
-from .logits import PageLogits, ReadPage, read_page_logits
+from ..storage.saved_runs import SPLITS, SavedRun, check_has_dataset, check_same_items, open_saved_runs
+from .logits import ReadPage, read_page_logits
 from .stacking import StackedPage, stack_pages
 
-Stacked = dict[str, dict[str, list[StackedPage]]]
-"""By split, then by dataset."""
+
+@dataclass(frozen=True)
+class ReaderLogits:
+    """Some readers' saved logits, by split and dataset, on the candidates that all of them have read."""
+
+    runs: Sequence[SavedRun]
+    datasets: Mapping[str, Mapping[str, Sequence[StackedPage]]] = field(repr=False)
+
+    @classmethod
+    def read(cls, directories: Sequence[str | Path]) -> "ReaderLogits":
+        """Read runs that have scored the same pages, in whatever order."""
+        runs = open_saved_runs(directories, "pages")
+        return cls(
+            runs, {split: {name: _stacked(runs, split, name) for name in runs[0].datasets[split]} for split in SPLITS}
+        )
+
+    def only(self, numbers: Sequence[int]) -> "ReaderLogits":
+        """Those of some of the readers, still on the candidates of all."""
+
+        def cut(stacked: StackedPage) -> StackedPage:
+            logits = [[rows[number] for number in numbers] for rows in stacked.logits]
+            return StackedPage(stacked.page, logits, stacked.types[:, numbers])
+
+        datasets = {
+            split: {name: list(map(cut, pages)) for name, pages in self.datasets[split].items()} for split in SPLITS
+        }
+        return ReaderLogits([self.runs[number] for number in numbers], datasets)
+
+    def of_others(self, runs: Sequence[SavedRun]) -> "ReaderLogits":
+        """Other runs' logits for those of the datasets that are scored, on their own candidates."""
+        datasets: dict[str, dict[str, list[StackedPage]]] = {split: {} for split in SPLITS}
+        for split, name, pages in ((each, *item) for each in SPLITS for item in self.datasets[each].items()):
+            if pages[0].page.annotations:
+                check_has_dataset(self.runs[0], runs[0], split, name)
+                by_id = {stacked.page.id: stacked for stacked in _stacked(runs, split, name)}
+                both = [
+                    (self.runs[0].path, [each.page for each in pages]),
+                    (runs[0].path, [each.page for each in by_id.values()]),
+                ]
+                check_same_items("page", f"{split}/{name}", both, _differing_part)
+                datasets[split][name] = [by_id[stacked.page.id] for stacked in pages]
+        return ReaderLogits(runs, datasets)
 
 
-def read_stacked(readers: Sequence[SavedRun], others: Sequence[SavedRun]) -> list[Stacked]:
-    """The readers' pages, on the candidates that all of them read; then each other run's scored pages, on its own."""
-    everyone: list[Stacked] = [{split: {} for split in SPLITS} for _ in range(1 + len(others))]
-    stacked, *apart = everyone
-    for split in SPLITS:
-        for name in readers[0].datasets[split]:
-            first = read_page_logits(readers[0].path / split / name, readers[0].read(split, name))
-            saved = [first, *(_read_like(first, readers[0], reader, split, _differing_text) for reader in readers[1:])]
-            stacked[split][name] = stack_pages(saved)
-            shared = sum(len(page.logits) for page in stacked[split][name])
-            if shared < (fewest := min(len(reader.logits.rows) for reader in saved)):
-                logger.warning(
-                    f"{split}/{name}: the readers share only {shared:,} candidates, though each read {fewest:,} or "
-                    "more. Give them the same --candidates_from."
-                )
-            for pages, other in zip(apart, others if first.pages[0].annotations else (), strict=False):
-                runs = other.members or [other]
-                alone = stack_pages([_read_like(first, readers[0], run, split, _differing_part) for run in runs])
-                by_id = {page.page.id: page for page in alone}
-                pages[split][name] = [by_id[page.id] for page in first.pages]
-    return everyone
-
-
-def _read_like(
-    first: PageLogits,
-    first_run: SavedRun,
-    run: SavedRun,
-    split: str,
-    differing_part: Callable[[ReadPage, ReadPage], str | None],
-) -> PageLogits:
-    """Another run's logits for the dataset of `first`."""
-    check_has_dataset(first_run, run, split, first.name)
-    saved = read_page_logits(run.path / split / first.name, run.read(split, first.name))
-    pages = [(first_run.path, first.pages), (run.path, saved.pages)]
-    check_same_items("page", f"{split}/{first.name}", pages, differing_part)
-    return saved
+def _stacked(runs: Sequence[SavedRun], split: str, name: str) -> list[StackedPage]:
+    saved = [read_page_logits(run.path / split / name, run.read(split, name)) for run in runs]
+    for run, own in zip(runs[1:], saved[1:], strict=True):
+        check_same_items(
+            "page", f"{split}/{name}", [(runs[0].path, saved[0].pages), (run.path, own.pages)], _differing_text
+        )
+    stacked = stack_pages(saved)
+    if (shared := sum(len(page.logits) for page in stacked)) < (fewest := min(len(own.logits.rows) for own in saved)):
+        logger.warning(
+            f"{split}/{name}: the readers share only {shared:,} candidates, though each read {fewest:,} or more. "
+            "Give them the same --candidates_from."
+        )
+    return stacked
 
 
 def _differing_part(one: ReadPage, other: ReadPage) -> str | None:

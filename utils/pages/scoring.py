@@ -1,15 +1,18 @@
-"""Answer sets of pages, fit the two thresholds, and score the answers."""
+"""The answers to sets of pages: fit their two thresholds, score them, and write them in the official forms."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import compress
+from pathlib import Path
 
 from ..errors import check_range
-from .examples import Annotations, Answer, gold_has_long
-from .learned import LearnedStack, Stack
+from ..files import write_json
+from ..postprocess.scoring import write_submission
+from .examples import Annotations, Answer, Place, gold_has_long
+from .formats import official_prediction
 from .logits import ReadCandidate, ReadPage
 from .metrics import JUDGES, Outcome, ThresholdSearch, at_threshold, fit_threshold, official_scores
-from .stacking import ShortScore, StackedPage, rank_answers
+from .stacking import ShortScore
 
 UNFITTED_THRESHOLD = 0.5
 
@@ -24,7 +27,10 @@ class AnswerArguments:
 
     threshold_search: ThresholdSearch = field(
         default="exact",
-        metadata={"help": "For pages: how thresholds are fitted. golden is the paper's; calibrated is for learned."},
+        metadata={
+            "main": True,
+            "help": "For pages: how thresholds are fitted. golden is the paper's; calibrated is for learned.",
+        },
     )
     short_score: ShortScore = field(
         default="max", metadata={"help": "For pages: the max (the paper's) or the sum of P(short), P(yes) and P(no)."}
@@ -75,17 +81,6 @@ class AnsweredPages:
     def answers(self) -> list[Answer]:
         """Each page's best answer. A page with no candidate read abstains."""
         return [ranked[0][1] if ranked else Answer() for ranked in self.ranked]
-
-
-def answer_pages(
-    name: str, stacked: Sequence[StackedPage], weights: Stack, settings: AnswerArguments, max_words: int, count: int
-) -> AnsweredPages:
-    """The `count` best answers to each page of a dataset."""
-    if isinstance(weights, LearnedStack):
-        ranked = [weights.rank(page, max_words, count) for page in stacked]
-    else:
-        ranked = [rank_answers(page, weights, settings.short_score, max_words, count) for page in stacked]
-    return AnsweredPages(name, [page.page for page in stacked], ranked)
 
 
 def _pairs(datasets: Sequence[AnsweredPages]) -> list[tuple[Answer, ReadPage]]:
@@ -148,3 +143,38 @@ def _figures(datasets: Sequence[AnsweredPages], thresholds: Thresholds, scorer: 
         if gold_has_long(page.annotations)
     ]
     return figures | ({"candidate_recall": 100 * sum(kept) / len(kept)} if kept else {})
+
+
+def write_page_split(
+    directory: Path, split: str, datasets: Sequence[AnsweredPages], results: dict[str, float], thresholds: Thresholds
+) -> None:
+    """Write each dataset's predictions and n-best lists, the split's scores, and Kaggle's file if needed."""
+    submission: list[tuple[str, str]] = []
+    for dataset in datasets:
+        answers = dict(zip((page.id for page in dataset.pages), dataset.answers, strict=True))
+        n_best = {
+            page.id: [
+                official_prediction(page.id, answer)
+                | {"candidate_index": candidate.index, "long_answer_text": candidate.context, "short_answer_text": text}
+                for candidate, answer, text in ranked
+            ]
+            for page, ranked in zip(dataset.pages, dataset.ranked, strict=True)
+        }
+        # Answers below the thresholds stay, since the official scorer sweeps its own.
+        official = {"predictions": [official_prediction(*pair) for pair in answers.items()]}
+        write_json(directory / split / dataset.name / "predictions.json", official, indent=None)
+        write_json(directory / split / dataset.name / "nbest_predictions.json", n_best, indent=None)
+        if not dataset.labelled:
+            submission += [row for pair in answers.items() for row in _kaggle_rows(*pair, thresholds)]
+    if submission:
+        write_submission(directory / split, ("example_id", "PredictionString"), submission)
+    write_json(directory / f"{split}_results.json", results)
+
+
+def _kaggle_rows(page_id: str, answer: Answer, thresholds: Thresholds) -> Iterator[tuple[str, str]]:
+    def tokens(*places: Place) -> str:
+        return " ".join(f"{place.start_token}:{place.end_token}" for place in places if place.exists)
+
+    short = tokens(*answer.shorts) if answer.yes_no == "NONE" else answer.yes_no
+    yield f"{page_id}_long", tokens(answer.long) if answer.long_score >= thresholds["long"] else ""
+    yield f"{page_id}_short", short if answer.short_score >= thresholds["short"] else ""

@@ -24,9 +24,12 @@ class PageArguments:
     )
     bootstrap: bool = field(default=False, metadata={"help": "Train on a resample drawn with --seed."})
     candidates_from: str | None = field(
-        default=None, metadata={"help": "Outside training, read only the best candidates by this run's scores."}
+        default=None,
+        metadata={"main": True, "help": "Outside training, read only the best candidates by this run's scores."},
     )
-    top_k: int | None = field(default=None, metadata={"help": "How many of a page's candidates that cut keeps."})
+    top_k: int | None = field(
+        default=None, metadata={"main": True, "help": "How many of a page's candidates that cut keeps."}
+    )
     min_candidate_score: float | None = field(
         default=None, metadata={"help": "The cut also drops candidates whose 1 - P(none) is below this."}
     )

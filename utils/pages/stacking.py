@@ -1,7 +1,4 @@
-"""QuesBELM's stack: readers' probabilities are mapped from tokens to words, then averaged with weights.
-
-One reader is a stack of one, so every stage answers pages through here.
-"""
+"""What every way of stacking starts from: the readers' probabilities of types and of words, and weights for them."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -11,13 +8,62 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from ..data.examples import AnswerType
-from ..numerics import Floats, softmax
+from ..numerics import Floats, Ints, sigmoid, softmax
 from ..postprocess.decoding import best_spans
 from ..storage.logits import QuestionLogits
 from .candidates import gold_words, word_offsets
-from .examples import Answer, training_answer
+from .examples import Answer, Place, training_answer
+from .layout import ADDED, MARKUP
 from .logits import PageLogits, ReadCandidate, ReadPage
-from .word_spans import rank_whole_page, word_spans
+
+SPANS_AN_ANSWER = 20  # How deep the search goes for each further candidate.
+MARGIN_SCALE = 4  # Keeps the sigmoid of a large margin apart from 1. Being monotone, it changes no ranking.
+
+
+def word_spans(candidate: ReadCandidate, scores: Floats, max_words: int) -> tuple[Ints, Floats, Ints]:
+    """What `best_spans` takes to search words. A span has no markup at its ends, and no added word anywhere."""
+    words, is_added = candidate.context.split(" "), candidate.word_places[:, 0] == ADDED
+    numbers = np.arange(len(words))
+    is_added = is_added if len(is_added) else np.ones(1, dtype=bool)  # A candidate without words.
+    real = np.array([bool(word) and word not in MARKUP for word in words]) & ~is_added
+    stops = np.append(np.flatnonzero(is_added), len(words))
+    limits = np.minimum(numbers + max_words, stops[np.searchsorted(stops, numbers, side="right")])
+    return np.stack([numbers, numbers + real], axis=1), scores, limits
+
+
+def rank_whole_page(
+    page: ReadPage, row: QuestionLogits, max_words: int, count: int
+) -> list[tuple[ReadCandidate, Answer, str]]:
+    """The paper's baseline. A span scores as its start and end logits less those of its window's [CLS].
+
+    The best span is the short answer, and the top-level candidate that holds it the long answer.
+    """
+    (whole,) = page.candidates
+    if page.outline is None or not len(page.outline.top_level) or not len(row.offsets):
+        return []
+    words, top_level = whole.context.split(" "), page.outline.top_level
+    word = np.searchsorted(word_offsets(words)[:, 0], row.offsets[:, 0], side="right") - 1
+    token = whole.word_places[word, 0]
+    holder = np.searchsorted(top_level[:, 1], token, side="right") - 1
+    real = (holder >= 0) & (token < top_level[holder, 2]) & (row.offsets[:, 0] < row.offsets[:, 1])
+    real &= np.array([text not in MARKUP for text in words])[word]
+    # A span ends with its window, with its candidate, or after max_words words.
+    window = np.repeat(np.arange(len(row.sizes)), row.sizes)
+    order = window * (len(words) + max_words) + word
+    part = window * (len(top_level) + 1) + holder
+    limits = np.minimum(np.searchsorted(order, order + max_words), np.searchsorted(part, part, side="right"))
+    margins = row.logits.astype(np.float64) - row.null_logits[window]
+    depth = 1 + SPANS_AN_ANSWER * (count - 1)
+    ranked: dict[int, tuple[ReadCandidate, Answer, str]] = {}
+    for start, end, margin in best_spans(np.stack([word, word + real], axis=1), margins, limits, depth):
+        index, *place = top_level[holder[np.argmax(word == start)]].tolist()
+        first, last = np.searchsorted(whole.word_places[:, 0], place[:2]).tolist()
+        candidate = ReadCandidate(index, Place(*place), " ".join(words[first:last]), whole.word_places[first:last])
+        score = float(sigmoid(margin / MARGIN_SCALE))
+        answer = Answer(candidate.place, (whole.place_of(start, end - 1),), long_score=score, short_score=score)
+        ranked.setdefault(index, (candidate, answer, " ".join(words[start:end])))
+    return list(ranked.values())[:count]
+
 
 ShortScore = Literal["max", "sum"]
 SHORT_TYPES = [AnswerType.SHORT, AnswerType.YES, AnswerType.NO]
@@ -30,9 +76,6 @@ class Weights(NamedTuple):
 
     types: Floats
     words: Floats
-
-
-ONE_READER = Weights(np.ones(1), np.ones(1))
 
 
 def _window_types(row: QuestionLogits) -> Floats:
@@ -98,25 +141,6 @@ def stack_pages(readers: Sequence[PageLogits]) -> list[StackedPage]:
     return stacked
 
 
-def rank_answers(
-    stacked: StackedPage, weights: Weights, short_score: ShortScore, max_words: int, count: int
-) -> list[tuple[ReadCandidate, Answer, str]]:
-    """The `count` best long answers, best first, each with its best short answer and that answer's text."""
-    if stacked.page.is_whole:
-        return rank_whole_page(stacked.page, stacked.logits[0][0], max_words, count)
-    types = np.einsum("crt,r->ct", stacked.types, weights.types)
-    long_scores = np.minimum(types[:, : AnswerType.NONE].sum(axis=1), 1.0)  # 1 - P(none)
-    ranked = []
-    for number in np.argsort(-long_scores, kind="stable")[:count].tolist():
-        shorts = types[number, SHORT_TYPES]
-        # "sum" is the authors' 1 - P(none) - P(long).
-        score = float(shorts.max() if short_score == "max" else shorts.sum())
-        answer, text, _ = short_answer(stacked, number, weights, max_words)
-        answer = answer._replace(long_score=float(long_scores[number]), short_score=score if text else 0.0)
-        ranked.append((stacked.page.candidates[number], answer, text))
-    return ranked
-
-
 def short_answer(stacked: StackedPage, number: int, weights: Weights, max_words: int) -> tuple[Answer, str, float]:
     """A candidate as an answer without scores, its short answer's text, and that one's probability within it."""
     candidate, shorts = stacked.page.candidates[number], weights.types @ stacked.types[number][:, SHORT_TYPES]
@@ -160,7 +184,7 @@ def fit_weights(likelihoods: Floats) -> Floats:
     The log-likelihood is concave in them, so expectation-maximisation finds the best. F1 would be a step
     function of the weights, and too noisy on a few hundred pages.
     """
-    likelihoods = np.maximum(likelihoods, TINY)
+    likelihoods = np.maximum(likelihoods, TINY, order="F")  # Each round sums down the columns.
     weights = np.full(likelihoods.shape[1], 1 / likelihoods.shape[1])
     for _ in range(MOST_FITTING_ROUNDS):
         earlier, weights = weights, weights * (likelihoods / (likelihoods @ weights)[:, None]).mean(axis=0)
@@ -169,11 +193,9 @@ def fit_weights(likelihoods: Floats) -> Floats:
     return weights / weights.sum()
 
 
-def choose_weights(given: Sequence[float], likelihoods: Floats, taking_part: np.ndarray) -> Floats:
-    """Shares for the readers in the mask `taking_part`: the user's, or else fitted, or else equal."""
-    weights = np.zeros(len(taking_part))
-    if given:
-        weights[taking_part] = np.array(given)[taking_part]
-    elif len(likelihoods):  # The validation pages may have no short spans.
-        weights[taking_part] = fit_weights(likelihoods[:, taking_part])
-    return weights / weights.sum() if weights.any() else taking_part / taking_part.sum()
+def choose_weights(given: Sequence[float], likelihoods: Floats, count: int) -> Floats:
+    """Shares for `count` readers: the user's, or else fitted, or else equal. The pages may have no short spans."""
+    weights = (
+        np.array(given, dtype=float) if given else fit_weights(likelihoods) if len(likelihoods) else np.zeros(count)
+    )
+    return weights / weights.sum() if weights.any() else np.full(count, 1 / count)

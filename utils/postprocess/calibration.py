@@ -6,12 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..numerics import Floats, Ints, softmax
+from ..numerics import Floats, Ints, cross_validate, softmax
 from .scoring import Answered
 
 BINS = 10
 WIDEST_TEMPERATURE = 100
 CUT_OFFS = (0.0, 0.2, 0.4, 0.6, 0.8)
+
+Temperature = float | Sequence[float]  # One for all questions, or one for each.
 
 
 def reliability_bins(probabilities: Floats, right: np.ndarray) -> tuple[Floats, Floats, Ints]:
@@ -28,11 +30,11 @@ class Confidences(NamedTuple):
     differences: Floats
     right: np.ndarray
 
-    def at(self, temperature: float) -> Floats:
+    def at(self, temperature: Temperature) -> Floats:
         """The probability of each answer given."""
-        return softmax(self.differences / temperature)[:, 0]
+        return softmax(self.differences / np.reshape(temperature, (-1, 1)))[:, 0]
 
-    def error(self, temperature: float) -> float:
+    def error(self, temperature: Temperature) -> float:
         """Expected calibration error from 0 to 100: the mean gap between probability and EM, in ten equal bins."""
         means, shares, counts = reliability_bins(self.at(temperature), self.right)
         return float(100 * np.abs(means - shares) @ counts / counts.sum())
@@ -49,7 +51,13 @@ class Confidences(NamedTuple):
         widest = math.log(WIDEST_TEMPERATURE)
         return math.exp(minimize_scalar(loss, bounds=(-widest, widest), method="bounded").x)
 
-    def above(self, cut_off: float, temperature: float) -> tuple[float, float]:
+    def cross_validated(self, folds: Sequence[int]) -> tuple[float, list[float]]:
+        """The temperature of all the questions, and for each the one that is fitted without its fold."""
+        return cross_validate(
+            lambda mask: Confidences(self.differences[mask], self.right[mask]).fit_temperature(), folds
+        )
+
+    def above(self, cut_off: float, temperature: Temperature) -> tuple[float, float]:
         """The percentage of questions whose answer reaches the cut-off, and the EM of those; NaN if there are none."""
         kept = self.at(temperature) >= cut_off
         return 100 * kept.mean(), 100 * self.right[kept].mean() if kept.any() else math.nan

@@ -5,9 +5,9 @@ and the score of giving no answer. The answer is the span (i <= j) with the high
 One model is a product of one, so every stage decodes through here.
 """
 
-from collections.abc import Mapping, Sequence
+import itertools
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -65,11 +65,8 @@ METHODS = {
     "route": mean_of_chosen,
     "best": mean_of_chosen,
 }
-CHOOSING_METHODS = (
-    "route",
-    "best",
-)  # selection.py fits these on the validation files, and weight_fitting.py the others.
-FITTED_METHODS = ("weighted", "gate", *CHOOSING_METHODS)
+CHOOSING_METHODS = ("route", "best")
+FITTED_METHODS = ("weighted", "gate", *CHOOSING_METHODS)  # See fitting.py.
 SUMMING_METHODS = ("product", "weighted", "gate")  # Their scores grow with the number of experts.
 GATE_FEATURES = ("confidence", "entropy", "agreement")
 
@@ -90,12 +87,6 @@ class Combination:
     def __post_init__(self) -> None:
         if self.method not in METHODS:
             raise InputError(f"{self.method} is not a way to combine experts. Choose from {', '.join(METHODS)}.")
-
-    @classmethod
-    def of(cls, definition: Mapping[str, Any]) -> "Combination":
-        """The combination that an ensemble.json describes."""
-        router = Router(**definition["router"]) if definition.get("router") else None
-        return cls(definition["method"], tuple(definition["weights"]), tuple(definition.get("gate", ())), router)
 
     def chosen(self, example: Example, count: int) -> list[int]:
         """Those of the `count` experts that answer this question."""
@@ -139,16 +130,17 @@ def predict_dataset(
     experts: Sequence[DatasetLogits], decoding: DecodingArguments, combination: Combination = PRODUCT
 ) -> list[Prediction]:
     """A prediction for each question. The experts must hold the same questions in the same order."""
+    return predict_each(experts, decoding, itertools.repeat(combination))
+
+
+def predict_each(
+    experts: Sequence[DatasetLogits], decoding: DecodingArguments, fits: Iterator[Combination]
+) -> list[Prediction]:
+    """The same, where each question takes its own combination from `fits`."""
     return [
-        combination.predict(chosen_rows(experts, number, combination), decoding)
-        for number in range(len(experts[0].rows))
+        fit.predict([experts[expert].rows[number] for expert in fit.chosen(example, len(experts))], decoding)
+        for (number, example), fit in zip(enumerate(experts[0].questions.examples), fits, strict=False)
     ]
-
-
-def chosen_rows(experts: Sequence[DatasetLogits], number: int, combination: Combination) -> list[QuestionLogits]:
-    """The logits for one question of a dataset, from the experts that answer it."""
-    chosen = combination.chosen(experts[0].questions.examples[number], len(experts))
-    return [experts[expert].rows[number] for expert in chosen]
 
 
 def gate_features(log_probabilities: Floats) -> Floats:

@@ -21,7 +21,7 @@ STARTS_A_BLOCK = 8192  # Bounds the search's memory on a long document.
 class DecodingArguments:
     """The flags that say how logits become answers."""
 
-    max_answer_length: int = field(default=30, metadata={"help": "Longest answer, in tokens."})
+    max_answer_length: int = field(default=30, metadata={"main": True, "help": "Longest answer, in tokens."})
     n_best_size: int = field(default=20, metadata={"help": "Answers listed in nbest_predictions.json."})
     window_scores: WindowScores = field(
         default="logits",

@@ -1,21 +1,23 @@
-"""Score the predictions for several datasets: each alone, pooled over questions, and as a mean of datasets."""
+"""The answers to sets of questions: tune their no-answer threshold, score them, and write them."""
 
 import itertools
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+import re
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from ..data.examples import QuestionSet
+from ..data.examples import QuestionSet, context_folds
 from ..data.json_files import read_json
 from ..data.languages import languages_of, named_rules
 from ..errors import InputError, logger, some_of
-from ..numerics import Floats
-from .decoding import DecodingArguments, Prediction
-from .metrics import Golds, question_scores, squad_v1, squad_v2
+from ..files import escape_formula, write_csv, write_json, write_json_items
+from ..numerics import Floats, cross_validate
+from .decoding import DecodingArguments, Prediction, ScoredSpan, probabilities
+from .metrics import Golds, best_threshold, question_scores, squad_v1, squad_v2
 
 Scorer = Callable[[Sequence[str], Golds, Sequence[float] | None, float], dict[str, float]]
 """(texts, golds, null margins or None for the 1.1 rules, threshold) to the official scorer's figures."""
@@ -112,11 +114,34 @@ def _official(datasets: Sequence[Answered], threshold: float, scorer: Scorer) ->
     return {RESULT_KEYS.get(key, key): value for key, value in figures.items() if key != "total"}
 
 
-def null_threshold(decoding: DecodingArguments, earlier_results: dict[str, float]) -> float:
-    """The user's threshold; else the one tuned on the validation data, once that has been scored; else 0."""
-    if decoding.null_score_diff_threshold is not None:
-        return decoding.null_score_diff_threshold
-    return earlier_results.get("eval_best_f1_thresh", 0.0)
+def is_tuned(validation: Sequence[Answered], decoding: DecodingArguments) -> bool:
+    """Whether there is a no-answer threshold to tune, and questions without an answer to tune it on."""
+    possible = any(dataset.questions.may_abstain and dataset.questions.has_unanswerable for dataset in validation)
+    return possible and decoding.null_score_diff_threshold is None
+
+
+def choose_threshold(datasets: Sequence[Answered], decoding: DecodingArguments) -> tuple[float, Sequence[Answered]]:
+    """The user's no-answer threshold, or else the one with the best F1, or else 0; and the validation answers.
+
+    Their null scores are shifted, so that a tuned threshold decides as the one tuned on the other folds would.
+    """
+    if not is_tuned(datasets, decoding):
+        return decoding.null_score_diff_threshold or 0.0, datasets
+    examples = [example for dataset in datasets for example in dataset.questions.examples]
+    margins = np.array([prediction.null_margin for dataset in datasets for prediction in dataset.predictions])
+    spoken = np.concatenate([dataset.scores(np.inf)[:, 1] for dataset in datasets])
+    silent = np.array([float(not example.answers) for example in examples])
+    threshold, by_question = cross_validate(
+        lambda mask: best_threshold(margins[mask].tolist(), spoken[mask].tolist(), silent[mask].tolist())[1],
+        context_folds([example.context for example in examples]),
+    )
+    shifts = (threshold - own for own in by_question)
+    return threshold, [
+        replace(
+            dataset, predictions=[replace(old, null_score=old.null_score + next(shifts)) for old in dataset.predictions]
+        )
+        for dataset in datasets
+    ]
 
 
 def score_file(path: Path, gold: QuestionSet) -> dict[str, float | str]:
@@ -137,3 +162,49 @@ def score_file(path: Path, gold: QuestionSet) -> dict[str, float | str]:
     languages = languages_of(gold)
     figures = squad_v2(texts, golds, languages=languages) if gold.version_2 else squad_v1(texts, golds, languages)
     return {**figures, "language": rules[gold.name]} if (rules := named_rules([gold])) else {**figures}
+
+
+def write_split(
+    directory: Path,
+    split: str,
+    datasets: Sequence[Answered],
+    results: dict[str, float],
+    threshold: float,
+    temperature: float = 1.0,
+) -> None:
+    """Write each dataset's predictions and n-best lists, the split's scores, and a leaderboard file if needed."""
+    submission: dict[str, str] = {}
+    for dataset in datasets:
+        questions = dataset.questions
+        texts = dict(zip(questions.ids, dataset.texts(threshold), strict=True))
+        limit = threshold if questions.may_abstain else None
+        n_best = (
+            (example.id, _n_best(prediction.ranked(limit), example.context, temperature))
+            for example, prediction in zip(questions.examples, dataset.predictions, strict=True)
+        )
+        write_json(directory / split / questions.name / "predictions.json", texts)
+        write_json_items(directory / split / questions.name / "nbest_predictions.json", n_best)
+        if not questions.labelled:
+            submission |= texts
+    if submission:
+        write_submission(directory / split, ("Id", "Predicted"), submission.items())
+    rules = named_rules(dataset.questions for dataset in datasets)
+    write_json(
+        directory / f"{split}_results.json", results | {f"{split}_{name}_language": rules[name] for name in rules}
+    )
+
+
+def write_submission(folder: Path, header: tuple[str, str], answers: Iterable[tuple[str, str]]) -> None:
+    """Write a leaderboard's file, sorted by id. An id may start with a minus, and the leaderboard needs it as it is."""
+    rows = [
+        (name if re.fullmatch(r"[\w.-]+", name) else escape_formula(name), escape_formula(text))
+        for name, text in sorted(answers)
+    ]
+    write_csv(folder / "submission.csv", [header, *rows])
+
+
+def _n_best(ranked: Sequence[ScoredSpan], context: str, temperature: float) -> list[dict[str, object]]:
+    return [
+        {"text": context[start:end], "start": start, "end": end, "score": score, "probability": probability}
+        for (start, end, score), probability in zip(ranked, probabilities(ranked, temperature), strict=True)
+    ]

@@ -5,73 +5,65 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from ..data.examples import Span
+from ..errors import counted
 from ..pages.candidates import word_offsets
 from ..pages.examples import Answer, Place, training_answer
-from ..pages.learned import CANDIDATE_FEATURES, SPAN_FEATURES, LearnedStack, Stack
 from ..pages.logits import ReadCandidate
 from ..pages.metrics import JUDGES, at_threshold, curve
-from ..pages.scoring import AnsweredPages, Thresholds, outcomes, score_pages
+from ..pages.scoring import AnsweredPages, Thresholds, outcomes
+from ..pages.stack import Stack
+from ..postprocess.combiner import Answers, Rows
 from ..storage.saved_runs import SPLITS
 from .disagreements import ModelAnswer, evenly_spaced, make_case
-from .findings import Curves, Findings, Row, choose_reference
+from .findings import Curves, Findings
 from .intervals import Comparison, compare
 from .tables import Table, page_tables
 
-STACK = "stack"
 FIRST_PARAGRAPH = "first paragraph"
-AVERAGE = "average"
 MOST_CURVE_POINTS = 400
-CROSS_VALIDATED = "Weights and thresholds are cross-validated by title."
 
 
-def stack_findings(
-    rows: Mapping[str, Row],
-    without_one: Mapping[str, Row],
-    readers: Sequence[str],
-    weights: Stack,
-    baselines: Sequence[str],
-) -> Findings:
-    """Tables, intervals, curves and cases of `rows`: other runs and baselines, the `readers`, and last the stack."""
-    crossed = any(dataset.leads for dataset in rows[STACK].answered["eval"])
-    findings = Findings("pages", STACK, {name: row.results for name, row in rows.items()})
-    findings.twins = [name for name in readers[:1] if rows[name].results == rows[STACK].results and len(readers) == 1]
-    reference = choose_reference(findings.results, baselines, readers)
-    findings.add_comparisons(
-        rows,
-        without_one,
-        reference,
-        compare_page_rows,
-        lambda split, row, parts: score_pages(parts, split, row.thresholds),
+def stack_findings(rows: Rows) -> Findings:
+    """Tables, intervals, curves and cases of a stack and its rivals."""
+    findings, answers, readers = Findings.of(rows, "pages", compare_page_rows), rows.compared[Stack.ROW], rows.members
+    stack, length = answers.model, answers.model.settings.max_answer_length
+    findings.setting = (
+        f"The method is {stack.method}, and an answer has at most {counted(length, 'words')}. "
+        f"Each question is read by {counted(len(readers), 'models')}, after any rankers."
     )
-    learned, weights = (weights, weights.weights) if isinstance(weights, LearnedStack) else (None, weights)
-    for split in filter(rows[STACK].labelled, SPLITS):
-        datasets = [dataset.name for dataset in rows[STACK].answered[split]]
-        note = CROSS_VALIDATED if crossed and split == "eval" else ""
+    for split in filter(answers.labelled, SPLITS):
+        note = "Weights and thresholds are cross-validated by title." * (
+            split == "eval" and split not in stack.flattered
+        )
+        datasets = [dataset.name for dataset in answers.answered[split]]
         findings.scores += page_tables(split, datasets, findings.results, findings.marks, note)
-        findings.curves[split] = page_curves(split, rows)
+        findings.curves[split] = page_curves(split, rows.compared)
         for kind in JUDGES:  # The test pages come last, and so are the ones shown.
-            given = [
-                (each.score, each.correct) for each in outcomes(rows[STACK].answered[split], kind) if each.answered
-            ]
+            given = [(each.score, each.correct) for each in outcomes(answers.answered[split], kind) if each.answered]
             scores, right = np.array(given, dtype=float).reshape(-1, 2).T
             findings.reliability[f"{kind} answers"] = scores, right
     findings.caution_if_below(readers, "That is the mean of long and short F1. Consider that reader alone.")
-    add_page_cases(findings, {name: rows[name] for name in [reference, *rows] if name != FIRST_PARAGRAPH})
+    findings.add_disagreements(
+        {name: rows.compared[name] for name in [rows.reference, *rows.compared] if name != FIRST_PARAGRAPH},
+        lambda row, dataset: [_given(answer, row.model.thresholds) for answer in dataset.against_thresholds()],
+        lambda given: len(set(given)) > 1,
+        _case,
+        _has_wrong_long_answer,
+    )
     cells = [["model", "type weight", "word weight", "long threshold", "short threshold"]]
-    for name, row in rows.items():
-        shares = (f"{of_kind[readers.index(name)]:.3f}" if name in readers else "" for of_kind in weights)
-        cells.append([name, *shares, *(f"{threshold:.3f}" for threshold in row.thresholds.values())])
+    for name, row in rows.compared.items():
+        shares = (f"{of_kind[readers.index(name)]:.3f}" if name in readers else "" for of_kind in stack.weights)
+        cells.append([name, *shares, *(f"{threshold:.3f}" for threshold in row.model.thresholds.values())])
     findings.fitted.append(Table("Weights and thresholds:", cells))
-    if learned:
-        features = [*CANDIDATE_FEATURES, *readers, *(f"short answer: {name}" for name in SPAN_FEATURES)]
-        values = zip(features, [*learned.long, *learned.short], strict=True)
-        findings.fitted.append(
-            Table("The meta-learner:", [["feature", "weight"], *([name, f"{value:+.2f}"] for name, value in values)])
-        )
+    if stack.method == "learned":
+        numbers = [*stack.numbers["long"].items(), *zip(readers, stack.numbers["readers"], strict=True)]
+        numbers += [(f"short answer: {name}", value) for name, value in stack.numbers["short"].items()]
+        cells = [["feature", "weight"], *([name, f"{value:+.2f}"] for name, value in numbers)]
+        findings.fitted.append(Table("The meta-learner:", cells))
     return findings
 
 
-def compare_page_rows(split: str, rows: Mapping[str, Row], reference: str) -> list[Comparison]:
+def compare_page_rows(split: str, rows: Mapping[str, Answers], reference: str) -> list[Comparison]:
     """Long and short F1 of every row against the reference, resampling pages.
 
     F1 is 2 * right / (given + gold), at thresholds that stay as they were fitted.
@@ -82,34 +74,28 @@ def compare_page_rows(split: str, rows: Mapping[str, Row], reference: str) -> li
         for model, (dataset, row) in enumerate(zip(datasets, rows.values(), strict=True)):
             for measure, kind in enumerate(JUDGES):
                 has_gold, answered, correct, score = np.array(outcomes([dataset], kind), dtype=float).T
-                given = answered * (score >= row.thresholds[kind])
+                given = answered * (score >= row.model.thresholds[kind])
                 tally[:, measure, model] = np.stack([2 * given * correct, given + has_gold], axis=1)
     return compare(split, [f"{kind} F1" for kind in JUDGES], list(rows), reference, tallies)
 
 
-def page_curves(split: str, rows: Mapping[str, Row]) -> Curves:
+def page_curves(split: str, rows: Mapping[str, Answers]) -> Curves:
     """Each row's precision-recall curves, with the points of its thresholds."""
     curves: Curves = {kind: {} for kind in JUDGES}
     for kind, models in curves.items():
         for name, row in rows.items():
             judged = outcomes(row.answered[split], kind)
-            models[name] = evenly_spaced(curve(judged), MOST_CURVE_POINTS), at_threshold(judged, row.thresholds[kind])
+            models[name] = (
+                evenly_spaced(curve(judged), MOST_CURVE_POINTS),
+                at_threshold(judged, row.model.thresholds[kind]),
+            )
     return curves
 
 
-def add_page_cases(findings: Findings, rows: Mapping[str, Row]) -> None:
-    """Add the pages on which the rows disagree or all fail. `rows` goes from the reference to the stack."""
-    findings.add_disagreements(
-        rows,
-        lambda split, row, dataset: [_given(answer, row.thresholds) for answer in dataset.against_thresholds()],
-        lambda answers: len(set(answers)) > 1,
-        _case,
-        _has_wrong_long_answer,
-    )
-
-
-def _has_wrong_long_answer(split: str, row: Row, dataset: AnsweredPages) -> list[bool]:
-    answered = [(each, each.answered and each.score >= row.thresholds["long"]) for each in outcomes([dataset], "long")]
+def _has_wrong_long_answer(row: Answers, dataset: AnsweredPages) -> list[bool]:
+    answered = [
+        (each, each.answered and each.score >= row.model.thresholds["long"]) for each in outcomes([dataset], "long")
+    ]
     return [not each.correct if given else each.has_gold for each, given in answered]
 
 

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 from ..data.json_files import read_json
 from ..errors import counted, some_of
-from ..storage.run_directory import read_finished
 from ..storage.saved_runs import SavedRun
 from .findings import Findings
 from .tables import SPLIT_TITLES
@@ -44,11 +43,11 @@ def describe_run(run: SavedRun) -> str:
     windows = f"Windows of {flags.get('max_seq_length')} tokens" + (
         f", at most {flags['max_windows']} a question." if flags.get("max_windows") else "."
     )
-    windows += " It may give no answer." if run.abstains else " It always answers."
+    windows += " It may give no answer." if run.record["abstains"] else " It always answers."
     if not flags.get("do_train"):
         others = [_model_name(name) for name in flags.get("average_with", ())]
         return f"The mean of {some_of([start, *others])}. {windows}" if others else f"{start}, as it is. {windows}"
-    hardware, state = read_finished(run.path).get("hardware", {}), _stored(run, "trainer_state.json")
+    hardware, state = run.record.get("hardware", {}), _stored(run, "trainer_state.json")
     batch = flags["per_device_train_batch_size"] * flags["gradient_accumulation_steps"] * hardware.get("processes", 1)
     text = f"{start}, trained on {some_of(run.trained_on)}"
     text += f" with {_model_name(flags['teacher'])} as its teacher" if flags.get("teacher") else ""
@@ -76,17 +75,4 @@ def describe_setting(findings: Findings) -> Mapping[str, str]:
                 questions = "" if findings.unit == "pages" else f"{counted(count, 'questions')} on "
                 parts.append(f"{name}, {questions}{counted(units, findings.unit)}")
         lines[f"{SPLIT_TITLES[comparison.split]} data"] = "; ".join(parts) + "."
-    definition = findings.definition
-    if "max_answer_length" in definition:
-        length = counted(definition["max_answer_length"], "words" if findings.unit == "pages" else "tokens")
-        method, weights = definition["method"].replace("stack", "average"), definition["weights"]
-        runs = {
-            "route": "1 model, or all where the router is unsure",
-            "best": counted(sum(map(bool, weights)), "models"),
-        }
-        rankers = ", after any rankers" if findings.unit == "pages" else ""
-        lines[findings.combined] = (
-            f"The method is {method}, and an answer has at most {length}. "
-            f"Each question is read by {runs.get(method, counted(len(weights), 'models'))}{rankers}."
-        )
-    return dict(sorted(lines.items(), key=lambda line: line[0] != findings.combined))  # It follows its members.
+    return {findings.combined: findings.setting, **lines}

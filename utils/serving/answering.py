@@ -9,11 +9,10 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 from ..command_line import Flags, build, next_command
 from ..data.columns import COLUMNS_HELP, Columns, parse_columns
-from ..data.documents import HTML_SUFFIXES, Document, document_of
 from ..data.fields import Located
 from ..data.formats import is_page, questions_in
 from ..data.html_text import is_html
@@ -21,7 +20,8 @@ from ..data.json_files import parse_json
 from ..data.records import read_records
 from ..data.text_files import Text, read_text
 from ..errors import InputError, check_range
-from .loading import MODEL_HELP, ReaderArguments
+from ..search.documents import HTML_SUFFIXES, Document, document_of
+from .loading import ReaderArguments
 
 if TYPE_CHECKING:
     from .reader import Reader, Result
@@ -34,7 +34,6 @@ CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")  # A passage must not ste
 class AskingArguments(ReaderArguments):
     """The flags of run_answer.py."""
 
-    model: str = field(default="", metadata={"help": MODEL_HELP})
     question: str | None = field(default=None, metadata={"help": "One question, for a context or --documents."})
     context: str | None = field(default=None, metadata={"help": "The text that holds the answer."})
     context_file: str | None = field(  # The flag takes several, only to say what to do with them.
@@ -52,14 +51,9 @@ class AskingArguments(ReaderArguments):
         default=None,
         metadata={"help": "Allow the empty answer. If not given, the run decides; a model from elsewhere may abstain."},
     )
-    precision: Literal["auto", "fp32", "bf16", "fp16", "int8"] = field(
-        default="auto", metadata={"help": "auto takes the fastest float that the hardware does natively."}
-    )
-    use_cpu: bool = field(default=False, metadata={"help": "Even if there is a GPU."})
-    trust_remote_code: bool = field(default=False, metadata={"help": "Run the model's own code from the Hub."})
 
     def __post_init__(self) -> None:
-        self.check(self.model)
+        super().__post_init__()
         contexts = (self.context is not None) + (self.context_file is not None) + bool(self.documents)
         if contexts != (self.question is not None) or (contexts and self.input_file):
             raise InputError(
@@ -85,7 +79,7 @@ def answer_one(arguments: AskingArguments) -> str:
     context = arguments.context or ""
     if arguments.context_file:
         context = read_text(Path(arguments.context_file), arguments.encoding)
-    reader = _load(arguments)
+    reader = arguments.load()
     key = (
         "html" if is_html(context) or Path(arguments.context_file or "").suffix.lower() in HTML_SUFFIXES else "context"
     )
@@ -97,7 +91,7 @@ def answer_one(arguments: AskingArguments) -> str:
 
 
 def _search(arguments: AskingArguments) -> str:
-    reader = _load(arguments)
+    reader = arguments.load()
     index = reader.index(arguments.documents, arguments.encoding)
     ranked = reader.search(
         str(arguments.question),
@@ -132,7 +126,7 @@ def answer_many(arguments: AskingArguments) -> Iterator[str]:
         bursts = [records()]
     elif sys.stdin.isatty():
         raise InputError("Give --question and --context, or JSON Lines in --input_file or on standard input.")
-    reader = _load(arguments)
+    reader = arguments.load()
     for burst in bursts or map(_parsed, Text(sys.stdin.buffer, Path("standard input"), arguments.encoding).bursts()):
         yield from _answer_lines(reader, _flattened(burst, columns), arguments)
 
@@ -171,10 +165,6 @@ def _flattened(records: Iterable[Located], columns: Columns) -> Iterator[Located
             yield from (
                 (here, qa | {"context": context}) for here, context, qa in questions_in(record, location, columns)
             )
-
-
-def _load(arguments: AskingArguments) -> "Reader":
-    return arguments.load(arguments.model, arguments.precision, arguments.use_cpu, arguments.trust_remote_code)
 
 
 def _answer(reader: "Reader", items: Iterable[Any], arguments: AskingArguments) -> "Iterator[list[Result]]":

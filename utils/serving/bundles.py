@@ -8,10 +8,11 @@ from typing import Any
 
 from ..command_line import build
 from ..errors import InputError, first_line, import_extra
+from ..models.arguments import WindowArguments
 from ..models.batching import Batch, Collator
 from ..models.inference import LogitsFunction
 from ..models.tokenizing import PlainTokenizer
-from ..models.windows import WindowArguments, WindowList
+from ..models.windows import WindowList
 from ..numerics import Floats
 from ..storage.run_directory import read_stored_json
 from ..storage.run_files import BUNDLE

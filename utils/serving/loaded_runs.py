@@ -11,17 +11,18 @@ import torch
 from ..command_line import build
 from ..errors import InputError
 from ..models.adapters import using_adapter
+from ..models.arguments import ModelArguments, WindowArguments
 from ..models.batching import CPU_MICRO_BATCH_TOKENS, INFERENCE_BATCH_SIZE
-from ..models.checkpoints import Checkpoint, ModelArguments, load_checkpoint, logits_function
+from ..models.checkpoints import Checkpoint, load_checkpoint, logits_function
 from ..models.families import longest_window
 from ..models.hardware import attention_for_any_length, choose_precision, on_cpu
 from ..models.inference import LogitsFunction, inference_batches
-from ..models.page_model import page_input_of
 from ..models.tokenizing import PlainTokenizer
-from ..models.windows import WindowArguments, WindowList
-from ..storage.run_directory import read_finished, read_record_if_any
-from ..storage.weights import has_weights, weights_fingerprint
-from .definitions import Member
+from ..models.windows import WindowList
+from ..storage.run_directory import read_finished
+from ..storage.run_files import weights_fingerprint
+from ..storage.saved_runs import SavedRun
+from ..storage.upgrades import has_weights, page_input_of
 from .running import RunningModel
 
 FLOAT_TYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
@@ -53,39 +54,29 @@ class Runtime:
 
 
 class LoadedRun(RunningModel):
-    """A model with its stage's settings. `record` is the stage's run.json, and empty for a model from elsewhere.
-
-    Adapters that are given the same `bases` share one copy of their base model.
-    """
+    """A model with its stage's settings. Adapters that are given the same `bases` share one copy of their base."""
 
     def __init__(
-        self,
-        name: str,
-        runtime: Runtime,
-        expected_weights: str | None = None,
-        bases: dict[str, Checkpoint] | None = None,
+        self, run: SavedRun, runtime: Runtime, bases: dict[str, Checkpoint] | None = None, is_member: bool = True
     ) -> None:
-        self.path, self.runtime, is_member = Path(name), runtime, expected_weights is not None
-        self.record = read_record_if_any(self.path) if expected_weights is None else read_finished(self.path)
-        self.flags: dict[str, Any] = self.record.get("arguments", {})
+        self.run, self.path, self.record, self.flags, self.runtime = run, run.path, run.record, dict(run.flags), runtime
+        name, expected = run.name, run.record.get("weights_fingerprint") if is_member else None
         self.reads_pages = self.record.get("kind") == "pages"
         self.window_settings = build(WindowArguments, self.flags)
         if self.record and not weights_fingerprint(self.path):  # It saved logits for a model that is elsewhere.
             if any(self.flags.get(flag) for flag in ("do_train", "average_with", "merge_adapter")):
                 raise InputError(f"The weights in {self.path} are gone. Its logits cannot answer new questions.")
-            name = self.linked("model_name_or_path")
-            expected_weights = expected_weights or self.record["weights_fingerprint"]
+            name, expected = self.linked("model_name_or_path"), run.record["weights_fingerprint"]
         revision = self.flags.get("model_revision", runtime.revision or "main")
         model = ModelArguments(name, revision, runtime.trust_remote_code, runtime.cache_dir)
         self.checkpoint = load_checkpoint(
             model, 0, False, self.reads_pages, self.flags.get("page_input") or "candidates", bases, runtime.token
         )
-        if expected_weights not in (None, self.checkpoint.fingerprint) and not has_weights(
-            self.checkpoint.folder, str(expected_weights)
+        if expected not in (None, self.checkpoint.fingerprint) and not has_weights(
+            self.checkpoint.folder, str(expected)
         ):
-            since = "the ensemble was fitted" if is_member else "their logits were saved"
             raise InputError(
-                f"The weights of {name} have changed since {since}. Restore them, or run the later stages again."
+                f"The weights of {name} have changed since {run.name} was scored. Restore them, or run it again."
             )
         self.longest_window = longest_window(self.checkpoint.model.config)
         if self.longest_window and self.longest_window < self.window_settings.max_seq_length:
@@ -131,11 +122,11 @@ class LoadedRun(RunningModel):
         if record["fingerprint"] != self.record["inputs"]["--candidates_from"]:
             raise InputError(f"{path} has changed since it chose the candidates of {self.path}. Run that stage again.")
         if path not in loaded:
-            loaded[path] = LoadedRun(str(path), self.runtime, record["weights_fingerprint"])
+            loaded[path] = LoadedRun(SavedRun(str(path), record), self.runtime)
         return loaded[path]
 
 
-def load_runs(members: Sequence[Member], runtime: Runtime) -> list[LoadedRun]:
+def load_runs(members: Sequence[SavedRun], runtime: Runtime, are_members: bool) -> list[LoadedRun]:
     """Load an ensemble's members. Adapters share their base, unless there is one alone or int8 must merge it."""
     bases: dict[str, Checkpoint] | None = {} if len(members) > 1 and runtime.precision != "int8" else None
-    return [LoadedRun(member.name, runtime, member.expected_weights, bases) for member in members]
+    return [LoadedRun(member, runtime, bases, are_members) for member in members]

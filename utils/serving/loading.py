@@ -6,22 +6,24 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ..command_line import KEEP_FREED_MEMORY_HELP, MAX_WINDOWS_HELP
-from ..data.document_index import as_paths
-from ..data.documents import check_documents_exist
 from ..data.formats import ENCODING_HELP
 from ..errors import InputError, check_range
-from ..storage.weights import is_bundle
+from ..models.arguments import Precision
+from ..search.document_index import as_paths
+from ..search.documents import check_documents_exist
+from ..storage.run_files import is_bundle
 
 if TYPE_CHECKING:
     from .reader import Reader
 
-MODEL_HELP = "A checkpoint, a Hub model, the output of any stage, or a bundle."
-
 
 @dataclass(frozen=True, kw_only=True)
 class ReaderArguments:
-    """What both commands take besides --model."""
+    """What both commands take."""
 
+    model: str = field(
+        default="", metadata={"help": "A checkpoint, a Hub model, the output of any stage, or a bundle."}
+    )
     documents: list[str] = field(
         default_factory=list, metadata={"help": "Files and folders of text, Markdown, HTML and PDF to search."}
     )
@@ -30,24 +32,28 @@ class ReaderArguments:
     encoding: str | None = field(default=None, metadata={"help": ENCODING_HELP})
     revision: str | None = field(default=None, metadata={"help": "Branch, tag or commit of a Hub model."})
     cache_dir: str | None = field(default=None, metadata={"help": "Where Hub models and indexes are cached."})
+    precision: Precision = field(
+        default="auto", metadata={"help": "auto takes the fastest float that the hardware does natively."}
+    )
+    use_cpu: bool = field(default=False, metadata={"help": "Even if there is a GPU."})
+    trust_remote_code: bool = field(default=False, metadata={"help": "Run the model's own code from the Hub."})
     keep_freed_memory: bool = field(default=True, metadata={"help": KEEP_FREED_MEMORY_HELP})
 
-    def check(self, model: str) -> None:
-        """Refuse what is wrong, before a model is loaded."""
-        if not model:
+    def __post_init__(self) -> None:
+        if not self.model:
             raise InputError("--model is needed: a checkpoint, a Hub model, or the output of a stage.")
         if self.reranker and not self.documents:
             raise InputError("--reranker is a second cut of --documents, and there are none.")
         check_range(self, "max_windows", least=1)
         check_documents_exist(as_paths(self.documents))
 
-    def load(self, model: str, precision: str, use_cpu: bool, trust_remote_code: bool) -> "Reader":
+    def load(self) -> "Reader":
         """The `Reader`. Unless it is a bundle, the process is first set up for torch."""
         from .reader import Reader
 
-        if self.reranker or not is_bundle(Path(model)):
+        if self.reranker or not is_bundle(Path(self.model)):
             if not find_spec("torch"):
-                raise InputError(f"{self.reranker or model} is no bundle, and torch is not installed here.")
+                raise InputError(f"{self.reranker or self.model} is no bundle, and torch is not installed here.")
             # These import torch, which --help and a mistake in the input need not wait for.
             import transformers
 
@@ -58,10 +64,10 @@ class ReaderArguments:
                 keep_freed_memory()
             transformers.logging.disable_progress_bar()
         return Reader(
-            model,
-            device="cpu" if use_cpu else None,
-            precision=precision,
-            trust_remote_code=trust_remote_code,
+            self.model,
+            device="cpu" if self.use_cpu else None,
+            precision=self.precision,
+            trust_remote_code=self.trust_remote_code,
             cache_dir=self.cache_dir,
             revision=self.revision,
             reranker=self.reranker,

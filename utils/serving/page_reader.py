@@ -1,6 +1,7 @@
 """Answer a new page, or plain text, with QuesBELM: the cascade that each reader's stage ran, then the stack."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from ..pages.candidate_scores import answer_probabilities, page_probabilities
@@ -8,9 +9,8 @@ from ..pages.candidates import word_offsets
 from ..pages.draws import Selection
 from ..pages.examples import Answer, Page, Place
 from ..pages.formats import official_prediction
-from ..pages.learned import stack_of
 from ..pages.logits import PageLogits
-from ..pages.scoring import AnswerArguments, answer_pages
+from ..pages.stack import Stack
 from ..pages.stacking import stack_pages
 from .running import RunningModel
 
@@ -27,10 +27,10 @@ def rankers_of(readers: Sequence[RunningModel]) -> dict[RunningModel, RunningMod
 
 
 class PageReader:
-    """Readers, with the rankers that choose their candidates. `definition` is as in ensemble.json."""
+    """Readers, with the rankers that choose their candidates."""
 
-    def __init__(self, readers: Sequence[RunningModel], definition: Mapping[str, Any]) -> None:
-        self.readers, self.definition = readers, definition
+    def __init__(self, readers: Sequence[RunningModel], stack: Stack) -> None:
+        self.readers, self.stack = readers, stack
         self.rankers = rankers_of(readers)
 
     def _read(self, run: RunningModel, page: Page, done: dict[RunningModel, PageLogits]) -> PageLogits:
@@ -49,9 +49,8 @@ class PageReader:
         """The best long answers, each with its short answer, whatever the thresholds say."""
         done: dict[RunningModel, PageLogits] = {}
         (stacked,) = stack_pages([self._read(reader, page, done) for reader in self.readers])
-        settings = AnswerArguments(short_score=self.definition["short_score"])
-        max_words = max_words or self.definition["max_answer_length"]
-        (ranked,) = answer_pages("", [stacked], stack_of(self.definition), settings, max_words, count).ranked
+        settings = replace(self.stack.settings, max_answer_length=max_words or self.stack.settings.max_answer_length)
+        ranked = replace(self.stack, settings=settings).rank(stacked, count)
         return [answer for _, answer, _ in ranked] or [Answer()]
 
     def describe(self, page: Page, answer: Answer, text: str | None, abstains: bool) -> dict[str, Any]:
@@ -64,8 +63,8 @@ class PageReader:
             start, end = int(offsets[place.start_token, 0]), int(offsets[place.end_token - 1, 1])
             return (page.text if text is None else text)[start:end], start, end
 
-        has_long = not abstains or answer.long_score >= self.definition["long_threshold"]
-        has_short = not abstains or answer.short_score >= self.definition["short_threshold"]
+        has_long = not abstains or answer.long_score >= self.stack.thresholds["long"]
+        has_short = not abstains or answer.short_score >= self.stack.thresholds["short"]
         short, start, end = cut(answer.shorts[0] if answer.shorts else Place(), has_short)
         long, long_start, long_end = cut(answer.long, has_long)
         short = answer.yes_no if has_short and answer.yes_no != "NONE" else short

@@ -7,9 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
-from ..command_line import build
 from ..data.answer_spans import cuts_word
-from ..data.document_index import DocumentIndex, Documents, Passage, as_paths
 from ..data.examples import Example
 from ..data.fields import check_lengths, text_field
 from ..data.formats import is_page
@@ -20,13 +18,15 @@ from ..models.batching import groups
 from ..pages.examples import Page
 from ..pages.formats import parse_page
 from ..pages.from_text import page_of_html, page_of_text
+from ..pages.stack import Stack
 from ..postprocess.combining import Combination
-from ..postprocess.decoding import DecodingArguments, Prediction, probabilities
-from ..postprocess.scoring import null_threshold
+from ..postprocess.decoding import Prediction, probabilities
+from ..postprocess.ensemble import Ensemble
+from ..search.document_index import DocumentIndex, Documents, Passage, as_paths
 from ..storage.logits import QuestionLogits
-from ..storage.weights import is_bundle
+from ..storage.run_files import is_bundle
+from ..storage.saved_runs import open_definition
 from .bundles import open_bundle
-from .definitions import open_definition
 from .page_reader import PageReader
 from .running import RunningModel
 from .search import PASSAGES_READ, RERANKED_FOR_EACH, merge_answers, merge_page_answers
@@ -71,16 +71,22 @@ class Reader:
         hub: dict[str, Any] = {"trust_remote_code": trust_remote_code, "cache_dir": cache_dir, "token": token}
         self.members: Sequence[RunningModel]
         if is_bundle(Path(model)):
-            self.definition, self.members = open_bundle(Path(model).expanduser(), device, precision)
+            definition, self.members = open_bundle(Path(model).expanduser(), device, precision)
+            self.combiner: Any = (Stack if self.members[0].reads_pages else Ensemble).of(definition)
             device, precision = "cpu", "auto"
         else:
             from .loaded_runs import Runtime, load_runs  # This imports torch, which a bundle does without.
 
             runtime = Runtime.choose(device, precision, revision=revision, **hub)
-            self.definition, members = open_definition(model)
-            self.members = load_runs(members, runtime)
-        is_stack = self.definition["method"] in ("stack", "learned")
-        self._pages = PageReader(self.members, self.definition) if is_stack else None
+            definition, runs = open_definition(model)
+            is_stack = runs[0].record.get("kind") == "pages"
+            self.combiner = (
+                replace(Stack.of(definition), members=runs)
+                if is_stack
+                else replace(Ensemble.of(definition), members=runs).pruned()
+            )
+            self.members = load_runs(self.combiner.members, runtime, "members" in definition)
+        self._pages = PageReader(self.members, self.combiner) if isinstance(self.combiner, Stack) else None
         self._reranker = _load_reranker(reranker, device, precision, hub) if reranker else None
         self._cache_dir = cache_dir
         self._last_index: tuple[object, DocumentIndex] | None = None
@@ -149,11 +155,17 @@ class Reader:
         if self._pages:
             answers = self.answer(examples, 1, max_answer_len, handle_impossible_answer)
             return merge_page_answers(passages, [ranked[0] for ranked in answers])[:top_k]
-        decoding, temperature = build(DecodingArguments, self.definition), self.definition.get("temperature", 1.0)
-        abstains = self.definition["abstains"] if handle_impossible_answer is None else handle_impossible_answer
-        threshold = null_threshold(decoding, {}) if abstains else None
         predictions = self._predict(examples, top_k, max_answer_len, {})
-        return merge_answers(passages, predictions, threshold, decoding.n_best_size, temperature)[:top_k]
+        return merge_answers(passages, predictions, *self._scoring(handle_impossible_answer))[:top_k]
+
+    def _scoring(self, abstains: bool | None) -> tuple[float | None, int, float]:
+        """The no-answer threshold if it may abstain, how many spans a score is a share of, and the temperature."""
+        abstains = self.combiner.abstains if abstains is None else abstains
+        return (
+            self.combiner.threshold if abstains else None,
+            self.combiner.decoding.n_best_size,
+            self.combiner.temperature,
+        )
 
     def _index_of(self, documents: Documents | DocumentIndex) -> DocumentIndex:
         """The index of the last call, if that named the same documents."""
@@ -217,20 +229,14 @@ class Reader:
                 results = [self._pages.describe(page, answer, text, abstains is not False) for answer in ranked]
                 yield _in_source(item, results)
             return
-        definition, decoding = self.definition, build(DecodingArguments, self.definition)
         max_windows = max_windows or min(filter(None, (m.flags.get("max_windows") for m in self.members)), default=None)
-        abstains = definition["abstains"] if abstains is None else abstains
-        threshold = null_threshold(decoding, {}) if abstains else None
         examples = cast(Iterable[Example], items)  # `parse` gives pages only to a stack.
         for group in groups(examples, QUESTIONS_A_GROUP, lambda example: len(example.context), CHARACTERS_A_GROUP):
             if max_windows:
                 group = with_best_passages(group, max_windows, self._passage_size(window_changes or {}))
             predictions = self._predict(group, top_k, max_answer_len, window_changes)
             for example, prediction in zip(group, predictions, strict=True):
-                results = _results(
-                    example, prediction, threshold, decoding.n_best_size, definition.get("temperature", 1.0)
-                )
-                yield _in_source(example, results[:top_k])
+                yield _in_source(example, _results(example, prediction, *self._scoring(abstains))[:top_k])
 
     def _passage_size(self, window_changes: Mapping[str, int]) -> PassageSize:
         """That of the member with the shortest windows, so that all read the same passages."""
@@ -241,7 +247,7 @@ class Reader:
         self, examples: Sequence[Example], top_k: int, max_answer_len: int | None, changes: Mapping[str, int] | None
     ) -> list[Prediction]:
         """Each question's best spans: enough for `top_k` answers, and for the list that a score is a share of."""
-        combination, decoding = Combination.of(self.definition), build(DecodingArguments, self.definition)
+        combination, decoding = self.combiner.combination, self.combiner.decoding
         decoding = replace(
             decoding,
             max_answer_length=max_answer_len or decoding.max_answer_length,

@@ -9,10 +9,11 @@ from typing import Any
 
 from ..data.examples import Example, QuestionSet
 from ..errors import InputError
+from ..models.arguments import WindowArguments
 from ..models.batching import Collator
 from ..models.inference import LogitsFunction, by_question, window_outputs
 from ..models.tokenizing import PlainTokenizer
-from ..models.windows import WindowArguments, Windower, WindowList
+from ..models.windows import Windower, WindowList
 from ..pages.candidates import PageInput
 from ..storage.logits import DatasetLogits
 

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..data.answer_spans import cuts_word
-from ..data.document_index import Passage
-from ..data.documents import Document
 from ..numerics import log_sum_exp
 from ..postprocess.decoding import Prediction
+from ..search.document_index import Passage
+from ..search.documents import Document
 
 PASSAGES_READ = 5
 RERANKED_FOR_EACH = 4  # A cross-encoder is shown this many times the passages that are then read.

@@ -11,18 +11,16 @@ import ipaddress
 import socket
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Literal
 
 from ..command_line import Parser, build
 from ..errors import InputError, check_range, import_extra, logger
-from .loading import MODEL_HELP, ReaderArguments
+from .loading import ReaderArguments
 
 
 @dataclass(frozen=True)
 class ServeArguments(ReaderArguments):
     """The flags of `serve`."""
 
-    model: str = field(default="", metadata={"help": MODEL_HELP})
     host: str = field(default="127.0.0.1", metadata={"help": "The address to listen on."})
     allowed_hosts: list[str] = field(
         default_factory=list, metadata={"help": "Further names that a request may have as its Host or Origin."}
@@ -30,14 +28,9 @@ class ServeArguments(ReaderArguments):
     port: int = field(default=8000, metadata={"help": "0 takes any free port."})
     max_body_bytes: int = field(default=1_000_000, metadata={"help": "A larger request gets the status 413."})
     max_queue: int = field(default=32, metadata={"help": "With this many requests at work or waiting, more get 503."})
-    precision: Literal["auto", "fp32", "bf16", "fp16", "int8"] = field(
-        default="auto", metadata={"help": "auto takes the fastest float that the hardware does natively."}
-    )
-    use_cpu: bool = field(default=False, metadata={"help": "Even if there is a GPU."})
-    trust_remote_code: bool = field(default=False, metadata={"help": "Run the model's own code from the Hub."})
 
     def __post_init__(self) -> None:
-        self.check(self.model)
+        super().__post_init__()
         check_range(self, "port", least=0, most=65535)
         check_range(self, "max_body_bytes", "max_queue", least=1)
 
@@ -49,7 +42,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     from .server import Service
 
     with _bound_socket(arguments.host, arguments.port) as listener:  # A port that is taken shows before the long work.
-        reader = arguments.load(arguments.model, arguments.precision, arguments.use_cpu, arguments.trust_remote_code)
+        reader = arguments.load()
         index = reader.index(arguments.documents, arguments.encoding) if arguments.documents else None
         limits = arguments.max_windows, arguments.max_body_bytes, arguments.max_queue
         service = Service(reader, index, *limits, arguments.allowed_hosts, arguments.host)

@@ -18,8 +18,8 @@ from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from ..data.answer_spans import cuts_word
-from ..data.document_index import DocumentIndex
 from ..errors import InputError
+from ..search.document_index import DocumentIndex
 from .reader import Reader, Result
 
 LOOPBACK = ("localhost", "127.0.0.1", "::1", "0.0.0.0", "::")

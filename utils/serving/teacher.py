@@ -8,18 +8,14 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from ..command_line import build
 from ..data.examples import Example, QuestionSet, digest
 from ..errors import InputError, logger
 from ..files import cache_folder
-from ..postprocess.combining import Combination
-from ..postprocess.decoding import DecodingArguments
-from ..postprocess.scoring import null_threshold
+from ..postprocess.ensemble import Ensemble
 from ..postprocess.soft_labels import SoftLabel, soft_label
 from ..storage.logits import LOGITS_FILE, QuestionLogits, read_logits, write_logits
-from ..storage.saved_runs import SPLITS
-from ..storage.weights import check_weights, check_weights_beside
-from .definitions import Member, open_definition
+from ..storage.run_directory import check_weights_beside
+from ..storage.saved_runs import SPLITS, SavedRun, open_definition
 from .loaded_runs import LoadedRun, Runtime
 
 QUESTIONS_A_SHARD = 500  # A stopped run loses at most this many.
@@ -31,12 +27,12 @@ class Teacher:
     def __init__(self, name: str, runtime: Runtime) -> None:
         if not name:
             raise InputError("--teacher is needed: a run, the output of run_ensemble.py, or a model on the Hub.")
-        self.definition, members = open_definition(name)
-        if self.definition["method"] in ("stack", "learned"):
+        definition, members = open_definition(name)
+        if members[0].record.get("kind") == "pages":
             raise InputError(f"{name} reads Natural Questions pages. A teacher must answer plain questions.")
-        self.members = [_Member(member, runtime) for member in members]
-        self.combination, self.decoding = Combination.of(self.definition), build(DecodingArguments, self.definition)
-        numbers = [asdict(self.combination), self.decoding.window_scores, self.decoding.null_score_diff_threshold]
+        self.ensemble = replace(Ensemble.of(definition), members=members).pruned()
+        self.members = [_Member(member, runtime) for member in self.ensemble.members]
+        numbers = [asdict(self.ensemble.combination), self.ensemble.decoding.window_scores, self.ensemble.threshold]
         self.fingerprint = digest([[member.fingerprint for member in self.members], numbers])
 
     @property
@@ -46,13 +42,13 @@ class Teacher:
 
     def soft_labels(self, questions: QuestionSet, temperature: float, rebuild: bool = False) -> Iterator[SoftLabel]:
         """A label for each question. "No answer" has a share only where the dataset allows it."""
-        threshold = null_threshold(self.decoding, {}) if questions.may_abstain else None
+        combination, threshold = self.ensemble.combination, self.ensemble.threshold if questions.may_abstain else None
         for first in range(0, len(questions), QUESTIONS_A_SHARD):
             shard = questions.examples[first : first + QUESTIONS_A_SHARD]
             logits = [member.logits(shard, rebuild) for member in self.members]
             for number, example in enumerate(shard):
-                rows = [logits[expert][number] for expert in self.combination.chosen(example, len(logits))]
-                yield soft_label(rows, self.combination, self.decoding, temperature, threshold)
+                rows = [logits[expert][number] for expert in combination.chosen(example, len(logits))]
+                yield soft_label(rows, combination, self.ensemble.decoding, temperature, threshold)
 
     def unload(self) -> None:
         """Free the models and the logits, which training does not need."""
@@ -62,28 +58,24 @@ class Teacher:
 class _Member:
     """One model's logits: those that its run has saved, else those in the cache, else new ones."""
 
-    def __init__(self, source: Member, runtime: Runtime) -> None:
+    def __init__(self, source: SavedRun, runtime: Runtime) -> None:
         self.source, self.runtime = source, runtime
-        if source.expected_weights not in (None, source.record.get("weights_fingerprint")):
-            raise InputError(f"The weights of {source.name} have changed since the ensemble was fitted.")
         if source.record:
             check_weights_beside(Path(source.name), source.record["weights_fingerprint"])
         self.fingerprint = source.record["fingerprint"] if source.record else self._model.checkpoint.fingerprint
 
     @cached_property
     def _model(self) -> LoadedRun:
-        return LoadedRun(self.source.name, self.runtime, self.source.expected_weights)
+        return LoadedRun(self.source, self.runtime)
 
     @cached_property
     def _saved(self) -> dict[tuple[str, str], QuestionLogits]:
-        record, folder = self.source.record, Path(self.source.name)
         rows: dict[tuple[str, str], QuestionLogits] = {}
-        for split in SPLITS:
-            paths = (folder / split / name / LOGITS_FILE for name in record.get("datasets", {}).get(split, ()))
-            for path in filter(Path.exists, paths):
-                saved = read_logits(path)
-                check_weights(folder, record["weights_fingerprint"], path, saved.weights_fingerprint)
-                rows |= dict(zip(map(_key, saved.questions.examples), saved.rows, strict=True))
+        for split in SPLITS if self.source.record else ():
+            for name in self.source.datasets[split]:
+                if (self.source.path / split / name / LOGITS_FILE).exists():
+                    saved = self.source.read(split, name)
+                    rows |= dict(zip(map(_key, saved.questions.examples), saved.rows, strict=True))
         return rows
 
     def logits(self, examples: Sequence[Example], rebuild: bool) -> list[QuestionLogits]:

@@ -13,13 +13,22 @@ from filelock import FileLock, Timeout
 
 from ..data.examples import digest
 from ..data.json_files import read_json
-from ..errors import InputError, logger
+from ..errors import BusyError, InputError, logger
 from ..files import STAGING, check_format_version, remove, write_json
 from ..replacing import discard_replacement, finish_replacing, replace_files
-from .run_files import ADAPTER_FILES, CUT_SHORT, DONE, PASSAGES, SAVED_MODEL, STARTED, checkpoints_in, matching
-from .upgrades import Record, upgrade_record
+from .run_files import (
+    ADAPTER_FILES,
+    CUT_SHORT,
+    DONE,
+    PASSAGES,
+    SAVED_MODEL,
+    STARTED,
+    checkpoints_in,
+    matching,
+    weight_files,
+)
+from .upgrades import Record, has_weights, upgrade_record
 from .versions import code_version, library_versions
-from .weights import weight_files
 
 FORMAT_VERSION = 3
 RESULT_FOLDERS = ("eval", "predict", "scores")
@@ -79,6 +88,12 @@ def read_finished(directory: Path) -> Record:
     return record
 
 
+def check_weights_beside(directory: Path, expected: str) -> None:
+    """Refuse a run whose weights have changed since it saved its logits. They may be gone altogether."""
+    if weight_files(directory) and not has_weights(directory, expected):
+        raise InputError(f"The weights in {directory} have changed since its logits were saved. Save the logits again.")
+
+
 class RunDirectory:
     """Guards an output directory, so that running a command again is safe. As a context, it lets go at the end.
 
@@ -125,7 +140,7 @@ class RunDirectory:
             self.path.mkdir(parents=True, exist_ok=True)
             self._lock.acquire()
         except Timeout:
-            raise InputError(f"Another run is writing to {self.path}. Wait, or choose another --output_dir.") from None
+            raise BusyError(f"Another run is writing to {self.path}. Wait, or choose another --output_dir.") from None
         except OSError as error:
             raise InputError(f"--output_dir {self.path} cannot be written: {error.strerror}.") from None
         earlier = read_record(self.path)
@@ -204,7 +219,7 @@ class RunDirectory:
             return None
         if earlier["stage"] != self.record["stage"]:
             return f"it is from {earlier['stage']}"
-        ignored = INCIDENTAL | ({"max_piece_tokens"} if earlier["is_finished"] else MAY_CHANGE_UNFINISHED)
+        ignored = INCIDENTAL | {"json"} | ({"max_piece_tokens"} if earlier["is_finished"] else MAY_CHANGE_UNFINISHED)
         for name, value in self.record["arguments"].items():  # A flag that only one of the two knows is no change.
             if name not in ignored and earlier["arguments"].get(name, value) != value:
                 return f"--{name} was {earlier['arguments'][name]} and is now {value}"

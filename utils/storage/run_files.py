@@ -1,10 +1,13 @@
-"""The names of the files that a stage writes. A run records them before it writes, and removes no others."""
+"""The files that a stage writes, and which of them are a checkpoint's weights. A run removes no others."""
 
 import glob
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from ..files import remove
+from ..data.examples import digest
+from ..errors import InputError
+from ..files import file_hash, remove
+from ..replacing import finish_replacing
 
 FIVE_DIGITS = "[0-9]" * 5
 DONE, STARTED, DEFINITION = "run.json", "run.started.json", "ensemble.json"
@@ -61,3 +64,49 @@ def remove_checkpoint(folder: Path) -> None:
     remove(folder, matching(folder, [*IN_A_CHECKPOINT, CUT_SHORT]))
     if not any(folder.iterdir()):
         folder.rmdir()
+
+
+WEIGHTS = (
+    "model.safetensors",
+    "model-*-of-*.safetensors",
+    "pytorch_model.bin",
+    "pytorch_model-*-of-*.bin",
+    ADAPTER_WEIGHTS,
+)
+
+
+def weight_files(directory: Path) -> list[Path]:
+    """A checkpoint's weights: the files of the first pattern in WEIGHTS that it has any of."""
+    for pattern in WEIGHTS:
+        if files := sorted(directory.glob(pattern)):
+            return files
+    return []
+
+
+def is_adapter(directory: Path) -> bool:
+    """Whether a checkpoint is only an adapter for another model."""
+    return [path.name for path in weight_files(directory)] == [ADAPTER_WEIGHTS]
+
+
+def is_bundle(directory: Path) -> bool:
+    """Whether a directory is the output of `export`."""
+    finish_replacing(directory.expanduser())
+    return (directory.expanduser() / BUNDLE).is_file() and not weight_files(directory)
+
+
+def refuse_bundle(directory: Path) -> None:
+    """Refuse a bundle where a checkpoint or a stage's directory is needed."""
+    if is_bundle(directory):
+        raise InputError(f"{directory} is an ONNX bundle, which only answers. Give the model that it was made from.")
+
+
+def weights_fingerprint(directory: Path) -> str:
+    """A fingerprint of a checkpoint's weight files; empty if it has none."""
+    files = weight_files(directory)
+    return digest(map(file_hash, files)) if files else ""
+
+
+def check_weights(directory: Path, expected: str, path: Path, found: str) -> None:
+    """Refuse the file at `path` unless it was saved from the weights of the run in `directory`."""
+    if found != expected:
+        raise InputError(f"{path} comes from other weights than the run in {directory}. Run that stage again.")

@@ -4,21 +4,21 @@ import itertools
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from ..command_line import next_command
 from ..data.examples import Example, digest
+from ..data.json_files import read_json
 from ..errors import InputError, logger
 from ..files import relative_path, write_json
-from .lineage import Lineage, check_inputs_survive, lineage_of
+from .lineage import Lineage, check_inputs_survive, lineage_of, run_folder
 from .logits import LOGITS_FILE, DatasetLogits, read_logits
-from .run_directory import read_finished, read_stored_json
-from .run_files import DEFINITION
+from .run_directory import check_weights_beside, read_finished, read_record, read_record_if_any, read_stored_json
+from .run_files import DEFINITION, check_weights, refuse_bundle
 from .upgrades import upgrade_definition
-from .weights import check_weights, check_weights_beside
 
 SPLITS = ("eval", "predict")
 COMBINERS = {"questions": "run_ensemble.py", "pages": "run_quesbelm.py"}
@@ -40,24 +40,46 @@ READING_FLAGS = (
 
 @dataclass(frozen=True)
 class SavedRun:
-    """A finished run with saved logits. `datasets` gives, for each split, the names that have logits in `path`."""
+    """A finished run, or a model from elsewhere, whose `record` is empty. `name` is a directory or a Hub id."""
 
-    path: Path
-    weights_fingerprint: str
-    datasets: dict[str, list[str]]
-    fingerprint: str
-    lineage: Lineage
-    flags: Mapping[str, Any] = field(default_factory=dict, compare=False)
-    trained_on: Sequence[str] = ()  # The datasets of the model's last training.
+    name: str
+    record: Mapping[str, Any] = field(repr=False)
     members: Sequence["SavedRun"] = ()  # If it is itself an ensemble, which has only their logits.
-    abstains: bool = False
-    inputs: Mapping[str, str] = field(default_factory=dict)  # The fingerprints of its datasets, among others.
+
+    @property
+    def path(self) -> Path:
+        """Its directory."""
+        return Path(self.name)
+
+    @property
+    def flags(self) -> Mapping[str, Any]:
+        """Those of its stage."""
+        return self.record.get("arguments", {})
+
+    @property
+    def datasets(self) -> dict[str, list[str]]:
+        """For each split, the names of the datasets that it has logits for."""
+        return self.members[0].datasets if self.members else {split: self.record["datasets"][split] for split in SPLITS}
+
+    @cached_property
+    def lineage(self) -> Lineage:
+        """What its model has seen."""
+        return lineage_of(self.path)
+
+    @property
+    def trained_on(self) -> list[str]:
+        """Its training datasets, or if it only saved logits, those of its model's run."""
+        link = self.record["links"].get("model_name_or_path")
+        record = (
+            read_record(self.path.resolve() / link) if link and not self.record["datasets"]["train"] else self.record
+        )
+        return record["datasets"]["train"] if record else []
 
     def read(self, split: str, name: str, like: DatasetLogits | None = None) -> DatasetLogits:
         """The logits of one dataset, checked against the run's weights."""
         path = self.path / split / name / LOGITS_FILE
         saved = read_logits(path, like)
-        check_weights(self.path, self.weights_fingerprint, path, saved.weights_fingerprint)
+        check_weights(self.path, self.record["weights_fingerprint"], path, saved.weights_fingerprint)
         return saved
 
 
@@ -68,10 +90,17 @@ def check_directories(flag: str, members: Sequence[str], output_dir: str, others
     check_inputs_survive(output_dir, {flag.removeprefix("--"): members, "compare": others}, overwrite=True)
 
 
-def open_saved_runs(paths: Sequence[str], kind: str) -> list[SavedRun]:
+def open_saved_runs(paths: Sequence[str | Path], kind: str) -> list[SavedRun]:
     """Open the members of an ensemble: runs on the same datasets, of the `kind` "questions" or "pages"."""
-    members = [_open_saved_run(Path(path).expanduser(), kind) for path in paths]
-    check_same_datasets(members)
+    members = [open_compared(path, kind) for path in paths]
+    for member in members:
+        if member.members:
+            raise InputError(
+                f"{member.name} is an ensemble. Give its members here, or give it to --baseline or --compare."
+            )
+    for (one, other), split in itertools.product(itertools.permutations(members, 2), SPLITS):
+        for name in one.datasets[split]:
+            check_has_dataset(one, other, split, name)
     cuts = {tuple(map(member.flags.get, ("max_windows", "max_seq_length", "doc_stride"))) for member in members}
     if len(cuts) > 1 and any(member.flags.get("max_windows") for member in members):
         raise InputError(
@@ -79,25 +108,27 @@ def open_saved_runs(paths: Sequence[str], kind: str) -> list[SavedRun]:
             "Save their logits with the same --max_windows, --max_seq_length and --doc_stride."
         )
     for one, other in itertools.combinations(members, 2):
-        if one.weights_fingerprint == other.weights_fingerprint:
+        if one.record["weights_fingerprint"] == other.record["weights_fingerprint"]:
             logger.warning(f"{one.path} and {other.path} are the same model: they have the same weights.")
     return members
 
 
-def open_compared(paths: Sequence[str], kind: str) -> list[SavedRun]:
-    """Open runs that are only shown beside the members, and so need logits only for the scored datasets."""
-    folders = [Path(path).expanduser() for path in paths]
-    return [(_open_ensemble if (path / DEFINITION).exists() else _open_saved_run)(path, kind) for path in folders]
-
-
-def _open_ensemble(path: Path, kind: str) -> SavedRun:
-    record, members = read_finished(path), []
-    for listed in read_definition(path)["members"]:
-        members.append(_open_saved_run(Path(os.path.normpath(path.resolve() / listed["path"])), kind))
-        if members[-1].weights_fingerprint != listed["weights_fingerprint"]:
-            raise InputError(f"The weights of {members[-1].path} have changed since {path} was made. Make it again.")
-    fingerprint = digest([record["fingerprint"], [run.fingerprint for run in members]])
-    return SavedRun(path, "", members[0].datasets, fingerprint, Lineage(), record["arguments"], members=members)
+def open_compared(name: str | Path, kind: str) -> SavedRun:
+    """Open a run with saved logits, or an ensemble of such runs."""
+    path, record = Path(name).expanduser(), read_member_record(str(name))
+    if (path / DEFINITION).exists():
+        members = [open_compared(member.name, kind) for member in _members_of(path, read_definition(path))]
+        fingerprint = digest([record["fingerprint"], [member.record["fingerprint"] for member in members]])
+        return SavedRun(str(path), record | {"fingerprint": fingerprint}, members)
+    if not any(record.get("datasets", {}).get(split) for split in SPLITS):
+        raise InputError(
+            f"{path} has no saved logits. run_expert.py and run_multidataset.py save them with --do_eval "
+            "or --do_predict."
+        )
+    if record["kind"] != kind:
+        raise InputError(f"{path} has logits for {record['kind']}, which {COMBINERS[record['kind']]} combines.")
+    check_weights_beside(path, record["weights_fingerprint"])
+    return SavedRun(str(path), record)
 
 
 def read_member_record(name: str) -> dict[str, Any]:
@@ -122,39 +153,11 @@ def check_has_dataset(first: SavedRun, other: SavedRun, split: str, name: str) -
         raise InputError(f"{first.path} has logits for {split}/{name}, and {other.path} has none. {SAME_QUESTIONS}")
 
 
-def _open_saved_run(path: Path, kind: str) -> SavedRun:
-    record = read_member_record(str(path))
-    if (path / DEFINITION).exists():
-        raise InputError(f"{path} is an ensemble. Give its members here, or give it to --baseline or --compare.")
-    datasets = {split: record.get("datasets", {}).get(split, []) for split in SPLITS}
-    if not any(datasets.values()):
-        raise InputError(
-            f"{path} has no saved logits. run_expert.py and run_multidataset.py save them with --do_eval "
-            "or --do_predict."
-        )
-    if (found := record.get("kind", "questions")) != kind:
-        raise InputError(f"{path} has logits for {found}, which {COMBINERS[found]} combines.")
-    check_weights_beside(path, record["weights_fingerprint"])
-    facts = {"trained_on": _last_training(path, record), "abstains": record["abstains"], "inputs": record["inputs"]}
-    weights, flags = record["weights_fingerprint"], record["arguments"]
-    return SavedRun(path, weights, datasets, record["fingerprint"], lineage_of(path), flags, **facts)
-
-
-def _last_training(path: Path, record: Mapping[str, Any]) -> list[str]:
-    """The run's training datasets, or if it only saved logits, those of its model's run."""
-    link = record.get("links", {}).get("model_name_or_path")
-    if link and not record["datasets"].get("train"):
-        with suppress(InputError):
-            record = read_finished(path.resolve() / link)
-    return record.get("datasets", {}).get("train", [])
-
-
-def flags_of_members(paths: Sequence[str], names: Sequence[str]) -> dict[str, Any]:
+def flags_of_members(members: Sequence[SavedRun], names: Sequence[str]) -> dict[str, Any]:
     """The members' own values of these flags, which are their ensemble's defaults. Of numbers, the largest."""
-    members = [read_member_record(path)["arguments"] for path in paths]
     flags = {}
     for name in names:
-        values = {member[name] for member in members if name in member}
+        values = {member.flags[name] for member in members if name in member.flags}
         if len(values) == 1 or {type(value) for value in values} == {int}:
             flags[name] = max(values)
     return flags
@@ -174,35 +177,16 @@ def short_names(members: Sequence[SavedRun], taken: Sequence[str] = ()) -> list[
     return names
 
 
-def check_same_datasets(members: Sequence[SavedRun]) -> None:
-    """Refuse members that have logits for different datasets."""
-    for one, other in itertools.permutations(members, 2):
-        for split in SPLITS:
-            for name in one.datasets[split]:
-                check_has_dataset(one, other, split, name)
-
-
-def read_aligned(
-    members: Sequence[SavedRun], split: str, name: str, compared: Sequence[SavedRun] = (), language: str = ""
-) -> dict[int, DatasetLogits]:
-    """A dataset's logits by the member's index, all in the first's order. `compared` follow if it is scored."""
-    first = members[0].read(split, name)
-    aligned = [first]
-    for member in [*members[1:], *(compared if first.questions.labelled else ())]:
-        check_has_dataset(members[0], member, split, name)
-        other = member.read(split, name, first)
-        if other.questions.fingerprint != first.questions.fingerprint:
-            examples = [(members[0].path, first.questions.examples), (member.path, other.questions.examples)]
-            check_same_items("question", f"{split}/{name}", examples, _differing_part)
-            by_id = {example.id: row for example, row in zip(other.questions.examples, other.rows, strict=True)}
-            other = replace(other, rows=[by_id[example.id] for example in first.questions.examples])
-        aligned.append(other)
-    languages = {saved.questions.language for saved in aligned} - {""}
-    if len(languages) > 1 and not language:
-        raise InputError(f"The runs scored {name} as {' and '.join(sorted(languages))}. Choose one with --language.")
-    language, abstains = language or min(languages, default=""), any(member.abstains for member in members)
-    questions = replace(first.questions, language=language, may_abstain=abstains)
-    return {number: replace(saved, questions=questions) for number, saved in enumerate(aligned)}
+def read_like(first: DatasetLogits, first_run: SavedRun, run: SavedRun, split: str) -> DatasetLogits:
+    """Another run's logits for the dataset of `first`, in the same order."""
+    check_has_dataset(first_run, run, split, name := first.questions.name)
+    other = run.read(split, name, first)
+    if other.questions.fingerprint == first.questions.fingerprint:
+        return other
+    examples = [(first_run.path, first.questions.examples), (run.path, other.questions.examples)]
+    check_same_items("question", f"{split}/{name}", examples, _differing_part)
+    by_id = dict(zip(other.questions.ids, other.rows, strict=True))
+    return replace(other, rows=[by_id[identifier] for identifier in first.questions.ids])
 
 
 def check_same_items(
@@ -237,7 +221,7 @@ def write_definition(directory: Path, members: Sequence[SavedRun], settings: Map
     listed = [
         {
             "path": relative_path(member.path, directory),
-            "weights_fingerprint": member.weights_fingerprint,
+            "weights_fingerprint": member.record["weights_fingerprint"],
             "reading": {name: member.flags[name] for name in READING_FLAGS if name in member.flags},
         }
         for member in members
@@ -247,5 +231,53 @@ def write_definition(directory: Path, members: Sequence[SavedRun], settings: Map
 
 def read_definition(directory: Path) -> dict[str, Any]:
     """The `ensemble.json` of a finished stage."""
-    record = read_finished(directory)
+    record = read_record_if_any(directory)
     return upgrade_definition(read_stored_json(directory / DEFINITION, FORMAT_VERSION), record)
+
+
+def open_definition(model: str | os.PathLike[str]) -> tuple[dict[str, Any], list[SavedRun]]:
+    """What a directory or a Hub id stands for: settings as ensemble.json has them, and the members.
+
+    One model is an ensemble of one, with the decoding of its stage and the thresholds that were tuned there.
+    """
+    name = os.path.expanduser(model)  # noqa: PTH111  (Path would drop the ./ that tells a directory from a Hub id.)
+    refuse_bundle(path := Path(name))
+    if (path / DEFINITION).exists():
+        definition = read_definition(path)
+        return definition, _members_of(path, definition)
+    run = SavedRun(name, read_record_if_any(path))
+    tuned = read_json(path / "eval_results.json") if run.record and (path / "eval_results.json").exists() else {}
+    definition = {**run.flags, "method": "stack" if run.record.get("kind") == "pages" else "product"}
+    definition |= {"weights": [1.0], "word_weights": [1.0], "abstains": abstains(path)}
+    for threshold in ("null_score_diff_threshold", "long_threshold", "short_threshold"):
+        if definition.get(threshold) is None:
+            definition[threshold] = tuned.get("eval_best_f1_thresh" if "null" in threshold else f"eval_{threshold}")
+    return definition, [run]
+
+
+def abstains(model: str | Path) -> bool:
+    """Whether a checkpoint may give no answer: as its run decided. A model from elsewhere may."""
+    return read_record(run_folder(model)).get("abstains", True)
+
+
+def _members_of(path: Path, definition: Mapping[str, Any]) -> list[SavedRun]:
+    """The members, which must be as they were when the ensemble was fitted."""
+    members = []
+    for listed in definition["members"]:
+        folder = Path(os.path.normpath(path.resolve() / listed["path"]))
+        member = SavedRun(str(folder), read_finished(folder))
+        changes = [
+            f"--{name} was {value} and is now {member.flags.get(name)}"
+            for name, value in listed["reading"].items()
+            if member.flags.get(name) != value
+        ]
+        if listed["weights_fingerprint"] != member.record["weights_fingerprint"]:
+            changes.append("its weights have changed")
+        if listed.get("fingerprint", member.record["fingerprint"]) != member.record["fingerprint"]:
+            changes.append("it has been saved again")
+        if changes:
+            raise InputError(
+                f"{folder} has changed since {path} was fitted: {changes[0]}. Restore it, or run later stages again."
+            )
+        members.append(member)
+    return members

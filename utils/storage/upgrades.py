@@ -6,10 +6,24 @@ Run format 1 is that of version 0.1. Format 2 also says `format_version` 1, but 
 from pathlib import Path
 from typing import Any
 
+from ..data.examples import digest
 from ..data.json_files import read_json
-from .run_files import ANSWERS, DEFINITION, DONE, SUMMARIES, files_of_stage
+from ..files import file_hash
+from .run_files import (
+    ANSWERS,
+    CHECKPOINTS,
+    DEFINITION,
+    DONE,
+    STARTED,
+    SUMMARIES,
+    files_of_stage,
+    matching,
+    weights_fingerprint,
+)
 
 Record = dict[str, Any]
+
+TOKEN_TYPES = "reads_token_types"  # A key of config.json, so that it travels with the weights.
 
 # Flags that older runs do not record, with the value that those runs had in effect.
 LATER_FLAGS: Record = {
@@ -68,10 +82,33 @@ def upgrade_record(record: Record, folder: Path) -> Record:
 
 def upgrade_definition(definition: Record, record: Record) -> Record:
     """The ensemble.json beside this run.json. Format 1 knows its members only by a hash of all their flags."""
-    for number, member in enumerate(definition["members"] if record["format_version"] < 3 else (), 1):
+    for number, member in enumerate(definition["members"] if record.get("format_version", 3) < 3 else (), 1):
         member |= {} if "reading" in member else {"fingerprint": record["inputs"][f"member {number}"]}
         member["reading"] = _without_old_cut(member.get("reading", {}))
-    return {"abstains": record["abstains"]} | definition
+    return {"abstains": record.get("abstains")} | definition
+
+
+def was_begun_by_version_0_1(output: Path) -> bool:
+    """Whether a directory holds an unfinished run with a checkpoint of that version."""
+    configs = matching(output, ["config.json", f"{CHECKPOINTS}/config.json"]) if (output / STARTED).exists() else []
+    return any(TOKEN_TYPES.encode() not in text and b"model_type" in text for text in map(Path.read_bytes, configs))
+
+
+def upgrade_inputs(config: Any, tokenizer: Any) -> None:
+    """Read a model as version 0.1 trained it: the question first, and token types only if the tokenizer offers them."""
+    setattr(config, TOKEN_TYPES, getattr(config, TOKEN_TYPES) and "token_type_ids" in tokenizer.model_input_names)
+    tokenizer.padding_side = tokenizer.init_kwargs["padding_side"] = "right"
+
+
+def page_input_of(model: Any) -> Any:
+    """How a model with an answer-type head reads pages. Those of version 0.1 read only a candidate's own words."""
+    return getattr(model.config, "page_input", "bare")
+
+
+def has_weights(directory: Path, expected: str) -> bool:
+    """Whether a checkpoint's weights have this fingerprint. Version 0.1's also covered files with like names."""
+    alike = sorted(directory.glob("model*.safetensors")) or sorted(directory.glob("pytorch_model*.bin"))
+    return weights_fingerprint(directory) == expected or digest(map(file_hash, alike)) == expected
 
 
 def upgrade_bundle(bundle: Record) -> Record:

@@ -3,11 +3,11 @@
 import functools
 import platform
 import subprocess
-import tomllib
 from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
 
+from .. import __version__
 from ..data.examples import digest
 from ..files import file_hash
 
@@ -24,14 +24,11 @@ def library_versions() -> dict[str, str]:
 @functools.cache
 def code_version() -> dict[str, str | None]:
     """The project's version, a clone's commit, and a fingerprint of the source, which any edit changes."""
-    root, version, commit = PACKAGE.parent, None, None
+    root, commit = PACKAGE.parent, None
     is_clone = PACKAGE.name == "utils" and (root / "pyproject.toml").exists()
-    with suppress(metadata.PackageNotFoundError, KeyError):
-        project = tomllib.loads((root / "pyproject.toml").read_text("utf-8"))["project"] if is_clone else None
-        version = project["version"] if project else metadata.version("qa-experts")
     if is_clone and (root / ".git").exists():
         with suppress(OSError, subprocess.CalledProcessError):
             command = ["git", "-C", str(root), "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
             commit = subprocess.run(command, capture_output=True, text=True, check=True).stdout.strip()
     sources = [*PACKAGE.rglob("*.py"), *(root.glob("run_*.py") if is_clone else ())]
-    return {"version": version, "commit": commit, "fingerprint": digest(map(file_hash, sorted(sources)))}
+    return {"version": __version__, "commit": commit, "fingerprint": digest(map(file_hash, sorted(sources)))}

@@ -2,125 +2,39 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, fields
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from transformers import HfArgumentParser, TrainingArguments
 
-from ..command_line import KEEP_FREED_MEMORY_HELP, MAX_WINDOWS_HELP, Flags, Parser, build
+from ..command_line import Arguments, Flags, Parser, all_flags, build
 from ..data.splits import FILE_FLAGS, DataArguments
-from ..errors import InputError, check_range, logger
-from ..models.batching import CPU_MICRO_BATCH_TOKENS, INFERENCE_BATCH_SIZE
-from ..models.checkpoints import ModelArguments
-from ..models.hardware import Precision, choose_precision, on_cpu
-from ..models.windows import WindowArguments
+from ..errors import InputError, logger
+from ..models.arguments import ModelArguments, WindowArguments
+from ..models.batching import CPU_MICRO_BATCH_TOKENS
+from ..models.hardware import choose_precision, on_cpu
 from ..pages.scoring import AnswerArguments
 from ..pages.splits import PAGE_ONLY_FLAGS, PageArguments, data_holds_pages
 from ..postprocess.decoding import DecodingArguments
 from ..storage.lineage import INPUT_FLAGS, check_inputs_survive
+from ..storage.run_files import is_adapter
 from ..storage.saved_runs import SPLITS
-from ..storage.weights import is_adapter
-from .sampling import SamplingArguments
+from .flags import (
+    LORA_RATE,
+    SHARED_DEFAULTS,
+    SHARED_FLAGS,
+    AdapterArguments,
+    AveragingArguments,
+    RunArguments,
+    SamplingArguments,
+    TeacherArguments,
+)
 
-SHARED_DEFAULTS = {"save_total_limit": 2, "logging_steps": 0.1, "per_device_eval_batch_size": INFERENCE_BATCH_SIZE}
 VALIDATIONS = 4
-LORA_RATE = 2e-4
 # The paper's baseline moves windows of 512 tokens by about 128, and trains on one in fifty of those without an answer.
 WHOLE_PAGES = {"max_seq_length": 512, "doc_stride": 368, "empty_window_rate": 0.02}
-
-
-@dataclass(frozen=True)
-class AveragingArguments:
-    """The flag with which run_expert.py averages checkpoints."""
-
-    average_with: list[str] = field(
-        default_factory=list,
-        metadata={"help": "Start from the mean of these checkpoints' weights and the model's, and save it."},
-    )
-
-
-@dataclass(frozen=True)
-class AdapterArguments:
-    """The flags with which run_expert.py trains and merges LoRA adapters."""
-
-    lora_rank: int | None = field(
-        default=None,
-        metadata={
-            "help": f"Train and store only a LoRA adapter and the head. The rate is then {LORA_RATE} if not given."
-        },
-    )
-    merge_adapter: bool = field(
-        default=False, metadata={"help": "Save the adapter in --model_name_or_path as an ordinary checkpoint."}
-    )
-
-    def __post_init__(self) -> None:
-        check_range(self, "lora_rank", least=1)
-
-
-@dataclass(frozen=True)
-class TeacherArguments:
-    """The flags of run_distill.py."""
-
-    teacher: str = field(default="", metadata={"help": "A run, the output of run_ensemble.py, or a model on the Hub."})
-    teacher_temperature: float = field(
-        default=1.0, metadata={"help": "Divides the teacher's logits. Above 1 its distributions are softer."}
-    )
-    gold_weight: float = field(
-        default=0.5, metadata={"help": "The gold answer's share of the target, for a question that has one."}
-    )
-
-    def __post_init__(self) -> None:
-        check_range(self, "gold_weight", least=0, most=1)
-        if not self.teacher_temperature > 0:
-            raise InputError("--teacher_temperature must be above 0.")
-
-
-@dataclass(frozen=True)
-class RunArguments:
-    """The flags that say how a stage trains and runs, beyond those of `TrainingArguments`."""
-
-    precision: Precision = field(
-        default="auto",
-        metadata={"help": "auto takes the fastest float that the hardware does natively. int8 is for CPU inference."},
-    )
-    empty_window_rate: float = field(
-        default=1.0, metadata={"help": "Share of the windows without the answer that each epoch trains on."}
-    )
-    max_piece_tokens: int | None = field(
-        default=None,
-        metadata={
-            "help": "Run each batch as length-sorted micro-batches of at most this many tokens; 0 runs it whole. The "
-            "result is the same. Set or lower it if memory runs out. "
-            f"If not given: {CPU_MICRO_BATCH_TOKENS} on a CPU, 0 on a GPU."
-        },
-    )
-    pad_to_max_length: bool = field(default=False, metadata={"help": "Pad every window to --max_seq_length (slow)."})
-    preprocessing_num_workers: int | None = field(default=None, metadata={"help": "Processes that cut windows."})
-    overwrite_cache: bool = field(default=False, metadata={"help": "Cut the windows again even if they are cached."})
-    overwrite_output_dir: bool = field(default=False, metadata={"help": "Replace an earlier run in --output_dir."})
-    dry_run: bool = field(default=False, metadata={"help": "Check the flags, data and model; report; write nothing."})
-    every_occurrence: bool = field(
-        default=False, metadata={"help": "Train on every occurrence of the answer's text, not only on its offset."}
-    )
-    few_shot: bool = field(
-        default=False,
-        metadata={"help": "The training files are from the test domains: mark this model's results, and its heirs'."},
-    )
-    loss: str | None = field(
-        default=None, metadata={"help": "A name in utils/training/losses.py. If not given, the paper's."}
-    )
-    cheap_dropout: bool = field(
-        default=True, metadata={"help": "On a CPU, take four dropout masks from each random number, which is faster."}
-    )
-    keep_freed_memory: bool = field(default=True, metadata={"help": KEEP_FREED_MEMORY_HELP})
-    max_windows: int | None = field(default=None, metadata={"help": MAX_WINDOWS_HELP})
-
-    def __post_init__(self) -> None:
-        check_range(self, "max_windows", least=1)
-        check_range(self, "empty_window_rate", least=0, most=1)
-        check_range(self, "max_piece_tokens", least=0)
 
 
 @dataclass(frozen=True)
@@ -136,9 +50,14 @@ class StageArguments:
     answers: AnswerArguments
     run: RunArguments
     training: TrainingArguments
-    averaging: AveragingArguments = field(default_factory=AveragingArguments)
-    adapters: AdapterArguments = field(default_factory=AdapterArguments)
-    distilling: TeacherArguments = field(default_factory=TeacherArguments)
+    averaging: AveragingArguments
+    adapters: AdapterArguments
+    distilling: TeacherArguments
+    flags: Flags  # All of them by name, as run.json has them.
+
+    def group(self, dataclass: type[Arguments]) -> Arguments:
+        """Any group of the script's FLAGS, such as one that you have added."""
+        return build(dataclass, self.flags)
 
     @property
     def splits(self) -> set[str]:
@@ -160,22 +79,16 @@ class StageArguments:
         """The seed of the training order."""
         return self.training.seed if self.training.data_seed is None else self.training.data_seed
 
-    def to_dict(self) -> dict[str, Any]:
-        """All flags by name, as run.json has them."""
-        groups = (group for group in vars(self).values() if group is not self.training)
-        return {name: value for group in groups for name, value in asdict(group).items()} | self.training.to_dict()
-
 
 class StageParser(Parser, HfArgumentParser):
     """`HfArgumentParser`, with the files of flags and the short errors of `Parser`."""
 
 
 def read_flags(
-    description: str | None, defaults: Mapping[str, Any], argv: Sequence[str] | None, extra: Sequence[type] = ()
+    description: str | None, defaults: Mapping[str, Any], own: Sequence[type], argv: Sequence[str] | None
 ) -> Flags:
     """The flags that the user gave. `defaults` are only shown by --help here; `resolve_defaults` applies them."""
-    groups = [ModelArguments, DataArguments, WindowArguments, *extra, DecodingArguments, RunArguments]
-    parser = StageParser(description, dataclass_types=[*groups, TrainingArguments])
+    parser = StageParser(description, dataclass_types=[*SHARED_FLAGS, *own, TrainingArguments])
     parser.set_defaults(**{**SHARED_DEFAULTS, **defaults})
     return parser.given_flags(argv)
 
@@ -220,7 +133,9 @@ def is_for_pages(given: Flags, wanted: set[str]) -> bool:
     return for_pages
 
 
-def resolve_defaults(given: Flags, defaults: Mapping[str, Any], wanted: set[str]) -> StageArguments:
+def resolve_defaults(
+    given: Flags, defaults: Mapping[str, Any], own: Sequence[type], wanted: set[str]
+) -> StageArguments:
     """Fill in what the user left out, for a stage that runs the `wanted` splits."""
     flags = {**SHARED_DEFAULTS, **defaults, **given}
     if not flags.get("output_dir"):
@@ -240,19 +155,16 @@ def resolve_defaults(given: Flags, defaults: Mapping[str, Any], wanted: set[str]
     flags |= _validation_defaults(flags)
     flags |= _hardware_defaults(flags)
     _check_trainer_flags(flags)
+    training = _training_arguments(flags)
+    groups = {
+        group.name: cast(type, group.type)
+        for group in fields(StageArguments)
+        if group.name not in ("training", "flags")
+    }
     return StageArguments(
-        model=build(ModelArguments, flags),
-        data=build(DataArguments, flags),
-        windows=build(WindowArguments, flags),
-        sampling=build(SamplingArguments, flags),
-        decoding=build(DecodingArguments, flags),
-        pages=build(PageArguments, flags),
-        answers=build(AnswerArguments, flags),
-        run=build(RunArguments, flags),
-        training=_training_arguments(flags),
-        averaging=build(AveragingArguments, flags),
-        adapters=build(AdapterArguments, flags),
-        distilling=build(TeacherArguments, flags),
+        **{name: build(group, flags) for name, group in groups.items()},
+        training=training,
+        flags=all_flags([*groups.values(), *own], flags) | training.to_dict(),
     )
 
 

@@ -4,9 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 import pyarrow as pa
-from datasets import Dataset
 
-from ..data.examples import digest
 from ..models.window_tables import Windows
 from ..numerics import Floats
 from ..postprocess.soft_labels import SoftLabel, on_window
@@ -41,8 +39,6 @@ def with_targets(windows: Windows, labels: Iterable[SoftLabel], gold_weight: flo
         held = np.array([1 - targets[row][nulls[row]].mean() for row in rows])
         is_required[rows] = (held > 0.5) | (np.arange(len(held)) == held.argmax())
 
-    table = windows.rows.data.table.replace_schema_metadata()
-    table = table.append_column("is_required", pa.array(is_required))
     pairs = pa.FixedSizeListArray.from_arrays(pa.array(np.concatenate(targets).ravel()), 2)
-    table = table.append_column("token_target", pa.LargeListArray.from_arrays(np.append(0, lengths.cumsum()), pairs))
-    return Windows(windows.questions, Dataset(table, fingerprint=digest([windows.questions.fingerprint, "taught"])))
+    by_window = pa.LargeListArray.from_arrays(np.append(0, lengths.cumsum()), pairs)
+    return windows.with_column("is_required", is_required).with_column("token_target", by_window)

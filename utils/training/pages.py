@@ -11,27 +11,29 @@ import numpy as np
 from accelerate.utils import broadcast_object_list
 from tqdm.auto import tqdm
 
+from ..command_line import build
 from ..data.examples import AnswerType, QuestionSet
 from ..errors import InputError, logger, some_of
 from ..models.batching import groups
-from ..models.page_model import page_input_of
 from ..models.window_tables import Windows, windows_in_memory
 from ..models.windows import Windower
 from ..numerics import Ints
 from ..pages.cache import PageSet, join_pages
 from ..pages.candidate_scores import SCORES_FILE, CandidateScores, weights_of_shard, write_scores
 from ..pages.candidates import WHOLE_PAGE, DrawnCandidates, DrawnSet
-from ..pages.cross_validation import cross_validate, flattered_splits
 from ..pages.draws import Selection, TrainingDraw
 from ..pages.examples import Page
 from ..pages.logits import PageLogits, ReadPage, write_pages
-from ..pages.outputs import write_page_split
-from ..pages.scoring import AnsweredPages, Thresholds, answer_pages, choose_thresholds, score_pages
+from ..pages.saved_runs import ReaderLogits
+from ..pages.scoring import score_pages
 from ..pages.splits import PageArguments, read_page_splits
-from ..pages.stacking import ONE_READER, TINY, gold_likelihoods, stack_pages
+from ..pages.stack import Stack, StackingArguments
+from ..pages.stacking import TINY, gold_likelihoods, stack_pages
+from ..postprocess.combiner import Answers
 from ..reporting.tables import page_tables
 from ..storage.logits import DatasetLogits
-from ..storage.saved_runs import SPLITS
+from ..storage.saved_runs import SPLITS, SavedRun
+from ..storage.upgrades import page_input_of
 from .arguments import StageArguments
 from .metric_modules import score_pages_with_module
 from .preparing import cached_windows, check_best_metric
@@ -176,46 +178,37 @@ def _whole_page_windows(
 
 def score_candidates(saved: Sequence[DatasetLogits], arguments: StageArguments) -> dict[str, float]:
     """Long and short F1 of logits for the validation pages, and the loss for a candidate, as training logs them."""
-    datasets = list(map(_with_pages, saved))
-    answered, thresholds = _validate(datasets, arguments)
-    results = score_pages(answered, "eval", thresholds, score_pages_with_module)
-    of_types, of_words = gold_likelihoods(page for dataset in datasets for page in stack_pages([dataset]))
+    logits, answers = _answer({"eval": saved, "predict": []}, arguments)
+    results = score_pages(answers.answered["eval"], "eval", answers.model.thresholds, score_pages_with_module)
+    of_types, of_words = gold_likelihoods(itertools.chain(*logits.datasets["eval"].values()))
     total = -np.log(np.maximum(np.append(of_types, of_words), TINY)).sum()
     return results | {"eval_loss": float(total / max(len(of_types), 1))}
 
 
-def save_page_answers(run: Run, split: str, saved: Sequence[DatasetLogits]) -> None:
-    """Write a split's pages, candidate scores, answers and scores beside its logits."""
+def save_page_answers(run: Run, saved: Mapping[str, Sequence[DatasetLogits]]) -> None:
+    """Write each split's pages, candidate scores, answers and scores beside its logits."""
     if not run.writes:
         return
-    datasets = list(map(_with_pages, saved))
-    for dataset in datasets:
-        write_pages(run.path / split / dataset.name, dataset)
-        if not any(page.is_whole for page in dataset.pages):
-            write_scores(run.path / split / dataset.name / SCORES_FILE, dataset, run.weights)
-    if split == "eval":
-        answered, thresholds = _validate(datasets, run.arguments)
-    else:
-        answered, thresholds = _answer(datasets, run.arguments), choose_thresholds([], run.arguments.answers)
-        thresholds = {kind: run.results.get(f"eval_{kind}_threshold", thresholds[kind]) for kind in thresholds}
-    results = score_pages(answered, split, thresholds, score_pages_with_module)
-    results |= run.held_out(
-        split, answered, flattered_splits(answered), lambda parts: score_pages(parts, split, thresholds)
+    for split in SPLITS:
+        for dataset in map(_with_pages, saved[split]):
+            write_pages(run.path / split / dataset.name, dataset)
+            if not any(page.is_whole for page in dataset.pages):
+                write_scores(run.path / split / dataset.name / SCORES_FILE, dataset, run.weights)
+    run.save_answers(_answer(saved, run.arguments, [run.saved])[1], page_tables)
+
+
+def _answer(
+    saved: Mapping[str, Sequence[DatasetLogits]], arguments: StageArguments, runs: Sequence[SavedRun] = ()
+) -> tuple[ReaderLogits, Answers]:
+    """The answers of a stack of one."""
+    pages = {
+        split: {each.questions.name: stack_pages([_with_pages(each)]) for each in saved[split]} for split in SPLITS
+    }
+    logits, settings = (
+        ReaderLogits(runs, pages),
+        build(StackingArguments, vars(arguments.answers) | vars(arguments.decoding)),
     )
-    write_page_split(run.path, split, answered, results, thresholds)
-    run.report(split, results, page_tables(split, run.names[split], {run.name: results}, {run.name: run.marks}))
-
-
-def _answer(datasets: Iterable[PageLogits], arguments: StageArguments) -> list[AnsweredPages]:
-    settings = (ONE_READER, arguments.answers, arguments.decoding.max_answer_length, arguments.decoding.n_best_size)
-    return [answer_pages(dataset.name, stack_pages([dataset]), *settings) for dataset in datasets]
-
-
-def _validate(datasets: Sequence[PageLogits], arguments: StageArguments) -> tuple[list[AnsweredPages], Thresholds]:
-    thresholds = choose_thresholds(_answer(datasets, arguments), arguments.answers)
-    stacked, decoding = {dataset.name: stack_pages([dataset]) for dataset in datasets}, arguments.decoding
-    settings = (thresholds, arguments.answers, decoding.max_answer_length, decoding.n_best_size)
-    return cross_validate(stacked, lambda _: ONE_READER, *settings), thresholds
+    return logits, Stack.fit("average", logits, settings).predict(logits)
 
 
 def save_score_shards(

@@ -12,23 +12,18 @@ import transformers
 from ..data.examples import QuestionSet
 from ..errors import InputError, logger
 from ..models.adapters import add_adapter
-from ..models.averaging import average_into
 from ..models.batching import Collator
 from ..models.checkpoints import Checkpoint, load_checkpoint
 from ..models.hardware import keep_freed_memory, use_every_core
-from ..models.page_model import page_input_of
 from ..models.window_tables import Windows, build_windows
 from ..models.windows import Windower
-from ..pages.candidates import PageInput
-from ..storage.lineage import run_folder
-from ..storage.run_directory import read_record
-from ..storage.run_files import CHECKPOINTS, STARTED, matching
+from ..storage.saved_runs import abstains
+from ..storage.upgrades import page_input_of, upgrade_inputs, was_begun_by_version_0_1
 from .arguments import StageArguments
 
 
-def load_starting_checkpoint(arguments: StageArguments, for_pages: bool = False) -> Checkpoint:
-    """Set this process's seed and threads, then load --model_name_or_path, averaged with any --average_with."""
-    training, others = arguments.training, arguments.averaging.average_with
+def _set_up_process(arguments: StageArguments) -> None:
+    training = arguments.training
     if training.use_cpu:
         use_every_core()
     if training.use_cpu and arguments.run.keep_freed_memory:
@@ -38,16 +33,25 @@ def load_starting_checkpoint(arguments: StageArguments, for_pages: bool = False)
     if training.disable_tqdm or training.process_index:
         datasets.disable_progress_bars()
     logger.info(", ".join(f"{name} {value}" for name, value in describe_hardware(arguments).items()))
+
+
+def load_starting_checkpoint(arguments: StageArguments, for_pages: bool = False, other: str = "") -> Checkpoint:
+    """Set this process's seed and threads and load --model_name_or_path. Or load an `other` model in the same way."""
+    training, name = arguments.training, other or arguments.model.model_name_or_path
+    if not other:
+        _set_up_process(arguments)
     # A mean of readers keeps their answer-type head, even if this run reads no pages.
-    with_head = None if others and not (for_pages or training.do_train) else for_pages
-
-    def load(name: str) -> Checkpoint:
-        model = replace(arguments.model, model_name_or_path=name)
-        return load_checkpoint(
-            model, arguments.windows.max_seq_length, training.do_train, with_head, _new_page_input(arguments)
-        )
-
-    checkpoint = load(first := arguments.model.model_name_or_path)
+    with_head = None if arguments.averaging.average_with and not (for_pages or training.do_train) else for_pages
+    is_old = not arguments.run.overwrite_output_dir and was_begun_by_version_0_1(Path(str(training.output_dir)))
+    checkpoint = load_checkpoint(
+        replace(arguments.model, model_name_or_path=name),
+        arguments.windows.max_seq_length,
+        training.do_train,
+        with_head,
+        "bare" if is_old else arguments.pages.page_input or "candidates",
+    )
+    if is_old:  # It goes on as it began.
+        upgrade_inputs(checkpoint.model.config, checkpoint.tokenizer)
     if for_pages:
         _check_page_input(checkpoint.model, arguments)
     if training.gradient_checkpointing and not checkpoint.model.supports_gradient_checkpointing:
@@ -56,25 +60,14 @@ def load_starting_checkpoint(arguments: StageArguments, for_pages: bool = False)
             "To save memory, lower --max_piece_tokens."
         )
     if rank := arguments.adapters.lora_rank:
-        adapted = add_adapter(checkpoint.model, rank, first, arguments.model.model_revision, checkpoint.fingerprint)
+        adapted = add_adapter(checkpoint.model, rank, name, arguments.model.model_revision, checkpoint.fingerprint)
         return replace(checkpoint, model=adapted)
-    return replace(checkpoint, averaged_with=average_into(checkpoint, [first, *others], load))
+    return checkpoint
 
 
 def starting_models_abstain(arguments: StageArguments) -> bool:
     """Whether the checkpoints that a stage starts from may give no answer. One from elsewhere may, as in `Reader`."""
-    models = [arguments.model.model_name_or_path, *arguments.averaging.average_with]
-    return all(read_record(run_folder(model)).get("abstains", True) for model in models)
-
-
-def _new_page_input(arguments: StageArguments) -> PageInput:
-    """How a model that is new to pages reads them. A run that version 0.1 began goes on as it began."""
-    output = Path(str(arguments.training.output_dir))
-    if (output / STARTED).exists() and not arguments.run.overwrite_output_dir:
-        configs = matching(output, ["config.json", f"{CHECKPOINTS}/config.json"])
-        if configs and not any(b"page_input" in path.read_bytes() for path in configs):
-            return "bare"
-    return arguments.pages.page_input or "candidates"
+    return all(map(abstains, [arguments.model.model_name_or_path, *arguments.averaging.average_with]))
 
 
 def _check_page_input(model: Any, arguments: StageArguments) -> None:

@@ -1,7 +1,8 @@
 """The steps of a `Trainer` stage on questions with one context each. pages.py has their twins."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 from ..data.answer_spans import with_every_occurrence
 from ..data.examples import QuestionSet
@@ -11,18 +12,17 @@ from ..errors import InputError, logger, some_of
 from ..models.window_tables import Windows
 from ..models.windows import Windower
 from ..postprocess.combining import predict_dataset
-from ..postprocess.decoding import DecodingArguments
-from ..postprocess.outputs import write_split
-from ..postprocess.scoring import Answered, score_split
-from ..postprocess.thresholds import flattered_splits, score_at_threshold
+from ..postprocess.ensemble import Ensemble, ExpertLogits, validate
+from ..postprocess.scoring import Answered
 from ..reporting.tables import rules_note, score_tables
 from ..storage.logits import DatasetLogits
+from ..storage.saved_runs import SPLITS
 from .arguments import StageArguments
+from .messages import describe_windows, warn_of_long_answers
 from .metric_modules import score_with_modules
 from .preparing import cached_windows, check_best_metric, starting_models_abstain
 from .sampling import MixtureSampler, Pool, bootstrap_counts, training_pool
 from .stage import Run
-from .window_report import describe_windows, warn_of_long_answers
 
 
 def load_questions(arguments: StageArguments, one_training_set: bool = False) -> Splits:
@@ -87,30 +87,26 @@ def mixture_sampler(datasets: Sequence[Windows], arguments: StageArguments) -> M
 
 def score_questions(saved: Sequence[DatasetLogits], arguments: StageArguments) -> dict[str, float]:
     """F1 and exact match of logits for the validation files, as training logs them."""
-    answered = _answer(saved, arguments.decoding)
-    return score_at_threshold(answered, "eval", arguments.decoding, {}, score_with_modules).results
+    answered = [Answered(logits.questions, predict_dataset([logits], arguments.decoding)) for logits in saved]
+    return validate(answered, arguments.decoding, score_with_modules)[2]
 
 
-def save_answers(run: Run, split: str, saved: Sequence[DatasetLogits]) -> None:
-    """Decode a split's logits, and write its answers and scores beside them."""
+def save_answers(run: Run, saved: Mapping[str, Sequence[DatasetLogits]]) -> None:
+    """Decode each split's logits as an ensemble of one, and write the answers and scores beside them."""
     if not run.writes:
         return
-    decoding = run.arguments.decoding
-    answered, threshold, results = score_at_threshold(
-        _answer(saved, decoding), split, decoding, run.results, score_with_modules
-    )
-    flattered = flattered_splits(answered, decoding, results)
-    results |= run.held_out(split, answered, flattered, lambda parts: score_split(parts, split, threshold))
-    run.notes.append(note := rules_note(logits.questions for logits in saved))
-    for questions in (logits.questions for logits in saved):
-        if questions.has_unanswerable and not questions.may_abstain:
-            run.notes.append(
-                f"The run always answers, so it gets the questions of {questions.name} without an answer wrong."
-            )
-    if run.arguments.run.max_windows:
-        results |= _gold_kept(split, [logits.questions for logits in saved])
-    write_split(run.path, split, answered, results, threshold)
-    run.report(split, results, score_tables(split, run.names[split], {run.name: results}, {run.name: run.marks}, note))
+    logits = ExpertLogits([run.saved], {split: [[dataset] for dataset in saved[split]] for split in SPLITS})
+    answers = Ensemble.fit("product", logits, run.arguments.decoding, calibrate=False).predict(logits)
+    asked = {split: [dataset.questions for dataset in saved[split]] for split in SPLITS}
+    for split in SPLITS if run.arguments.run.max_windows else ():
+        answers.results |= _gold_kept(split, asked[split])
+    run.notes.append(note := rules_note([*asked["eval"], *asked["predict"]]))
+    run.notes += [
+        f"The run always answers, so it gets the questions of {questions.name} without an answer wrong."
+        for questions in [*asked["eval"], *asked["predict"]]
+        if questions.has_unanswerable and not questions.may_abstain
+    ]
+    run.save_answers(answers, partial(score_tables, note=note))
 
 
 def _gold_kept(split: str, datasets: Sequence[QuestionSet]) -> dict[str, float]:
@@ -119,7 +115,3 @@ def _gold_kept(split: str, datasets: Sequence[QuestionSet]) -> dict[str, float]:
     examples[split] = [example for dataset in datasets for example in dataset.examples]
     counts = {prefix: gold_answers_kept(listed) for prefix, listed in examples.items()}
     return {f"{prefix}_gold_kept": 100 * kept / total for prefix, (kept, total) in counts.items() if total}
-
-
-def _answer(saved: Sequence[DatasetLogits], decoding: DecodingArguments) -> list[Answered]:
-    return [Answered(logits.questions, predict_dataset([logits], decoding)) for logits in saved]

@@ -17,8 +17,15 @@ from transformers import TrainerCallback, TrainerControl, TrainerState, Training
 from ..errors import logger
 from ..files import flush_to_disk, write_json
 from ..models.checkpoints import restore_weights
-from ..storage.run_files import ADAPTER_FILES, MODEL_FILES, checkpoints_in, matching, remove_checkpoint
-from ..storage.weights import weight_files, weights_fingerprint
+from ..storage.run_files import (
+    ADAPTER_FILES,
+    MODEL_FILES,
+    checkpoints_in,
+    matching,
+    remove_checkpoint,
+    weight_files,
+    weights_fingerprint,
+)
 from .trainer import QuestionAnsweringTrainer
 
 TRAINED = "train_results.json"  # Written once the final weights are whole.

@@ -2,35 +2,12 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
-from typing import Literal
+from dataclasses import dataclass
 
 import numpy as np
 
-from ..errors import InputError
 from ..models.window_tables import Windows
 from ..numerics import Ints
-
-
-@dataclass(frozen=True)
-class SamplingArguments:
-    """The flags that set each dataset's share of a batch."""
-
-    sampling: Literal["balanced", "proportional", "temperature"] = field(
-        default="balanced",
-        metadata={"help": "Each dataset's share of a batch: equal, by its size, or by size ** (1 / temperature)."},
-    )
-    sampling_temperature: float = field(default=2.0, metadata={"help": "For --sampling temperature."})
-
-    def __post_init__(self) -> None:
-        if not self.sampling_temperature > 0:
-            raise InputError("--sampling_temperature must be above 0.")
-
-    def shares(self, sizes: Sequence[int]) -> np.ndarray:
-        """Each dataset's share, given its number of windows. They sum to 1."""
-        power = {"balanced": 0.0, "proportional": 1.0, "temperature": 1 / self.sampling_temperature}[self.sampling]
-        weights = (np.array(sizes) / max(sizes)) ** power
-        return weights / weights.sum()
 
 
 @dataclass(frozen=True)

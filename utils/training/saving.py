@@ -13,8 +13,7 @@ from transformers import Trainer, TrainingArguments
 from ..models.adapters import has_adapter, save_adapter
 from ..models.checkpoints import check_finite, logits_function, restore_weights
 from ..models.inference import check_logits
-from ..storage.run_files import checkpoints_in, remove_checkpoint
-from ..storage.weights import weight_files
+from ..storage.run_files import checkpoints_in, remove_checkpoint, weight_files
 
 # What the stock Trainer is not left to do.
 TAKEN_OVER = {

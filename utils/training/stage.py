@@ -8,26 +8,23 @@ from typing import Any
 
 from accelerate.utils import broadcast_object_list
 
-from ..data.json_files import read_json
 from ..data.sources import resolve_sources
 from ..errors import InputError, close_standard_output, logger
 from ..files import relative_path, write_text
 from ..models.checkpoints import Checkpoint
-from ..models.families import TOKEN_TYPES, read_as_version_0_1
 from ..models.hardware import attention_for_any_length
 from ..models.window_tables import Windows
-from ..postprocess.held_out import exposure, held_out_results, marks_by_key
+from ..postprocess.combiner import Answers, hold_out
 from ..reporting.tables import Table, markdown, stage_table
 from ..storage.lineage import Lineage, lineage_of
 from ..storage.logits import LOGITS_FILE, DatasetLogits, read_logits, write_logits
 from ..storage.run_directory import RunDirectory
-from ..storage.run_files import ADAPTER_FILES, DONE, TABLES, checkpoints_in, files_of_stage
-from ..storage.weights import weights_fingerprint
+from ..storage.run_files import ADAPTER_FILES, DONE, TABLES, files_of_stage, weights_fingerprint
+from ..storage.saved_runs import SPLITS, SavedRun
 from .arguments import StageArguments
-from .closing import last_words
-from .hub import create_repository, upload_model
-from .model_card import model_card, write_model_card
+from .messages import last_words
 from .preparing import describe_hardware, starting_models_abstain
+from .publishing import create_repository, model_card, upload_model, write_model_card
 from .resuming import Progress, find_progress, save_trained, save_weights
 from .trainer import QuestionAnsweringTrainer
 
@@ -39,15 +36,12 @@ class Run:
     arguments: StageArguments
     directory: RunDirectory
     names: dict[str, list[str]]  # The datasets of each split.
-    lineage: Lineage
     weights: str  # The fingerprint of the model's weights.
     is_finished: bool = False  # Whether this very run is already in the directory.
     progress: Progress = field(default_factory=Progress)
-    results: dict[str, float] = field(default_factory=dict)  # The scores so far.
-    tables: dict[str, str] = field(default_factory=dict)  # The same as Markdown, by split.
+    answers: Answers | None = None  # Once the datasets are scored.
+    tables: list[Table] = field(default_factory=list)  # For results.md and the model card.
     facts: dict[str, Any] = field(default_factory=dict)  # More for run.json.
-    marks: dict[str, str] = field(default_factory=dict)  # Of the scores, by their prefix.
-    fitted_on: set[str] = field(default_factory=set)  # The validation passages, once a threshold is fitted on them.
     notes: list[str] = field(default_factory=list)  # For the table that is printed last.
 
     @property
@@ -80,8 +74,13 @@ class Run:
         elif self.arguments.saves_model:
             self.weights = save_weights(trainer, self.path)
 
-    def save_logits(self, trainer: QuestionAnsweringTrainer, split: str, windows: Windows) -> DatasetLogits:
-        """Compute and save a dataset's logits, unless an earlier attempt has. Only the first process's are whole."""
+    def save_logits(
+        self, trainer: QuestionAnsweringTrainer, windows: Mapping[str, Sequence[Windows]]
+    ) -> dict[str, list[DatasetLogits]]:
+        """Compute and save each dataset's logits, unless an earlier attempt has. Only the first process's are whole."""
+        return {split: [self._logits(trainer, split, dataset) for dataset in windows[split]] for split in SPLITS}
+
+    def _logits(self, trainer: QuestionAnsweringTrainer, split: str, windows: Windows) -> DatasetLogits:
         path, saved = self.path / split / windows.questions.name / LOGITS_FILE, DatasetLogits(windows.questions, [])
         if cut := len(set(windows.column("example")[windows.column("question_cut")])):
             self.facts.setdefault("questions_cut", {})[f"{split}/{windows.questions.name}"] = cut
@@ -96,44 +95,34 @@ class Run:
             write_logits(path, saved)
         return saved
 
-    def held_out(
-        self,
-        split: str,
-        answered: Sequence[Any],
-        flattered: Sequence[str],
-        score: Callable[[list[Any]], dict[str, float]],
-    ) -> dict[str, float]:
-        """Mark a split's scores. Returns the `score` of the questions that the model has not met, if it has met any.
+    @property
+    def saved(self) -> SavedRun:
+        """The run, as a later stage will see it."""
+        return SavedRun(str(self.path), self.directory.record)
 
-        The `flattered` splits are scored with thresholds from all the validation files, which come first.
-        """
-        if split == "eval" and flattered:
-            self.fitted_on = {key for dataset in answered for key in dataset.passage_keys}
-        labelled = [dataset for dataset in answered if dataset.labelled]
-        fitted_on = self.fitted_on if split == "predict" or split in flattered else ()
-        met = {dataset.name: exposure(self.lineage, split, dataset, fitted_on) for dataset in labelled}
-        self.marks |= marks_by_key(split, met)
-        return held_out_results(split, labelled, {name: ~(met[name].trained | met[name].chosen) for name in met}, score)
-
-    def report(self, split: str, results: Mapping[str, float], tables: Sequence[Table]) -> None:
-        """Keep a split's scores for the test files' thresholds, and its tables for results.md and the model card."""
-        self.results |= results
-        self.tables[split] = markdown(tables)
+    def save_answers(self, answers: Answers, tables: Callable[..., list[Table]]) -> None:
+        """Write the answers and their scores, with marks where the model has met the questions."""
+        self.answers = answers
+        for split in filter(answers.labelled, SPLITS):
+            hold_out([answers], split)
+            self.tables += tables(split, self.names[split], {self.name: answers.results}, {self.name: answers.marks})
+        answers.write(self.path)
 
     def finish(self, trainer: QuestionAnsweringTrainer) -> None:
         """Write the tables and the model card, upload if that was asked, mark the run as done, and say what it did."""
         arguments = self.arguments
         if self.writes:
-            if any(self.tables.values()) and TABLES in self.directory.record["files"]:
-                write_text(self.path / TABLES, "\n".join(filter(None, self.tables.values())))
+            results, marks = (self.answers.results, self.answers.marks) if self.answers else ({}, {})
+            if self.tables and TABLES in self.directory.record["files"]:
+                write_text(self.path / TABLES, markdown(self.tables))
             if arguments.saves_model:
-                card = model_card(self.name, arguments, self.directory.record, self.tables)
+                card = model_card(self.name, arguments, self.directory.record, markdown(self.tables))
                 write_model_card(card, self.path, self.directory.path)
                 if arguments.training.push_to_hub:
                     upload_model(arguments.training, self.name, self.path, card)
             facts = self.facts | {"links": self._links(), "weights_fingerprint": self.weights}
-            self.directory.finish(**facts, marks={"model": self.marks}, hardware=describe_hardware(arguments))
-            table = stage_table(self.names, self.results, self.marks, " ".join(filter(None, self.notes)))
+            self.directory.finish(**facts, marks={"model": marks}, hardware=describe_hardware(arguments))
+            table = stage_table(self.names, results, marks, " ".join(filter(None, self.notes)))
             try:
                 print(last_words(self.directory.record, arguments, self.path, table), flush=True)
             except BrokenPipeError:  # The run has succeeded all the same.
@@ -175,7 +164,7 @@ def open_run(
     files += ADAPTER_FILES if arguments.adapters.lora_rank else ()
     reads = _input_files(arguments)
     output, lineage = Path(str(training.output_dir)), lineage_after(arguments, splits, teachers)
-    with RunDirectory(output, stage, arguments.to_dict(), inputs, files, reads, resumes=True) as directory:
+    with RunDirectory(output, stage, arguments.flags, inputs, files, reads, resumes=True) as directory:
         # What the run will have seen is recorded first, since it also holds for the checkpoints of a killed run.
         directory.record |= {
             "kind": "pages" if "score" in splits else "questions",
@@ -184,7 +173,7 @@ def open_run(
         }
         directory.record["lineage"] = {"datasets": sorted(lineage.datasets), "few_shot": lineage.few_shot}
         directory.record["abstains"] = _abstains(arguments, splits)
-        run = Run(arguments, directory, names, lineage, checkpoint.fingerprint)
+        run = Run(arguments, directory, names, checkpoint.fingerprint)
         directory.claim_if_free(TABLES)
         needed = run.writes and directory.begin(arguments.run.overwrite_output_dir, arguments.saves_model)
         needed, directory.work = broadcast_object_list([needed, directory.work])
@@ -200,7 +189,6 @@ def open_run(
                 create_repository(training, run.name)  # A wrong token must show before training.
         if needed and training.do_train:
             run.progress = find_progress(checkpoint.model, training, run.path)
-            _keep_inputs_of_earlier_attempt(checkpoint, run)
         elif needed and arguments.saves_model and (run.path / DONE).exists():  # It only writes lost results again.
             run.progress = Progress(is_saved=True)
         with attention_for_any_length():
@@ -233,14 +221,3 @@ def _input_files(arguments: StageArguments) -> list[Path]:
     words = [*data.train_file, *data.validation_file, *data.test_file, *arguments.pages.score_file]
     locations = (source.location for word in words for source in resolve_sources([word]))
     return [location for location in locations if isinstance(location, Path)]
-
-
-def _keep_inputs_of_earlier_attempt(checkpoint: Checkpoint, run: Run) -> None:
-    """A run that version 0.1 began goes on without the token types that it did not give."""
-    folder = Path(run.progress.last_checkpoint or (checkpoints_in(run.path) or [run.path])[-1])
-    if (folder / "config.json").exists() and run.progress != Progress():
-        saved = read_json(folder / "config.json")
-        if TOKEN_TYPES in saved:
-            setattr(checkpoint.model.config, TOKEN_TYPES, saved[TOKEN_TYPES])
-        else:
-            read_as_version_0_1(checkpoint.model, checkpoint.tokenizer)

@@ -11,7 +11,7 @@ from accelerate.utils import gather_object
 from torch import Tensor, nn
 from tqdm.auto import tqdm
 
-from ..errors import InputError
+from ..errors import DivergedError
 from ..models.batching import Batch, split_batch
 from ..models.checkpoints import logits_function, model_logits
 from ..models.dropout import CheapDropout
@@ -69,7 +69,7 @@ class QuestionAnsweringTrainer(SavingTrainer):
                 losses.append(super().training_step(model, micro_batch, len(inputs["input_ids"])))
         loss = torch.stack(losses).sum()
         if not loss.isfinite():  # Trainer would log 0 in its place, and go on.
-            raise InputError(
+            raise DivergedError(
                 f"The loss is {loss.item()} at step {self.state.global_step + 1}, so training stops. "
                 "Lower --learning_rate, try --precision fp32, or check a loss that you have changed."
             )

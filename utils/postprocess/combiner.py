@@ -1,0 +1,159 @@
+"""What `Ensemble` and `Stack` have in common, and the rows of the tables in which either is compared."""
+
+import functools
+import operator
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from ..storage.lineage import Lineage
+from ..storage.saved_runs import SPLITS, SavedRun, open_definition, short_names, write_definition
+from .held_out import Exposure, exposure, held_out_results, marks_by_key
+
+
+@dataclass(frozen=True, kw_only=True)
+class Combiner(ABC):
+    """Saved runs, with a method and its fitted numbers. `logits` are always those of the members, in their order."""
+
+    ROW: ClassVar[str]  # Its name in the tables.
+    PLAIN: ClassVar[str]  # The method of one run alone.
+    RIVALS: ClassVar[Collection[str]]  # The methods that may get a row beside it, under their names.
+
+    members: Sequence[SavedRun] = field(default=(), repr=False)
+    # The splits whose scores get numbers from all the validation files. Of loaded numbers, nothing better is known.
+    flattered: Sequence[str] = field(default=SPLITS, repr=False)
+
+    @classmethod
+    @abstractmethod
+    def fit(cls, method: str, logits: Any, settings: Any = None) -> Self:
+        """Fit the method's numbers and the thresholds on the validation files."""
+
+    @abstractmethod
+    def predict(self, logits: Any) -> "Answers":
+        """Answer and score every dataset. Validation files that it was fitted on are cross-validated."""
+
+    def save(self, directory: str | os.PathLike[str]) -> None:
+        """Write ensemble.json, after which `Reader` can answer with the directory."""
+        write_definition(Path(directory), self.members, self.definition())
+
+    @classmethod
+    def load(cls, model: str | os.PathLike[str]) -> Self:
+        """What `save` or a stage has written. A single model is a combination of one."""
+        definition, members = open_definition(model)
+        return replace(cls.of(definition), members=members)
+
+    @classmethod
+    @abstractmethod
+    def of(cls, definition: Mapping[str, Any]) -> Self:
+        """The reverse of `definition`."""
+
+    @abstractmethod
+    def definition(self) -> dict[str, Any]:
+        """The method, weights and thresholds, as ensemble.json and a bundle have them."""
+
+    @abstractmethod
+    def score(self, split: str, datasets: Sequence[Any]) -> dict[str, float]:
+        """The figures of some of its answers."""
+
+    @abstractmethod
+    def write(self, directory: Path, split: str, answers: "Answers") -> None:
+        """Write a split's predictions, n-best lists and scores."""
+
+    @abstractmethod
+    def rival(self, logits: Any, method: str | None = None, flags: Mapping[str, Any] | None = None) -> "Answers":
+        """The best answers of other runs or another method, fitted with these settings or else with those `flags`."""
+
+    def without_each(self, logits: Any) -> list["Answers"]:
+        """For each member of several, the answers of the others."""
+        everyone = range(len(logits.runs)) if len(logits.runs) > 1 else range(0)
+        return [self.rival(logits.only([other for other in everyone if other != member])) for member in everyone]
+
+
+@dataclass
+class Answers:
+    """One row of the tables: what a `model` answered, by split an `Answered` or `AnsweredPages` for each dataset."""
+
+    model: Any
+    answered: Mapping[str, Sequence[Any]]
+    results: dict[str, float]  # As in eval_results.json and predict_results.json.
+    marks: dict[str, str] = field(default_factory=dict)  # Of those, by their prefix.
+
+    def labelled(self, split: str) -> list[Any]:
+        """The datasets of a split that are scored."""
+        return [dataset for dataset in self.answered[split] if dataset.labelled]
+
+    def exposures(self, split: str) -> dict[str, Exposure]:
+        """What the model has met of each scored dataset of a split."""
+        lineage = functools.reduce(operator.or_, (member.lineage for member in self.model.members), Lineage())
+        validation = self.answered["eval"] if split in self.model.flattered else []
+        fitted_on = {key for dataset in validation for key in dataset.passage_keys}
+        return {dataset.name: exposure(lineage, split, dataset, fitted_on) for dataset in self.labelled(split)}
+
+    def results_of(self, split: str) -> dict[str, float]:
+        """The figures of one split."""
+        return {key: value for key, value in self.results.items() if key.startswith(f"{split}_")}
+
+    def write(self, directory: Path) -> None:
+        """Write the predictions, n-best lists and scores of each split."""
+        for split in filter(self.answered.get, SPLITS):
+            self.model.write(directory, split, self)
+
+
+def hold_out(rows: Sequence[Answers], split: str) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
+    """Mark the rows' scores, and add their scores on the questions that none of them has met.
+
+    Returns each dataset's mask of those questions, and the wider one of the questions that were not trained on.
+    """
+    met = [row.exposures(split) for row in rows]
+    untrained = {name: ~np.any([own[name].trained for own in met], axis=0) for name in met[0]}
+    held_out = {name: untrained[name] & ~np.any([own[name].chosen for own in met], axis=0) for name in met[0]}
+    for row, own in zip(rows, met, strict=True):
+        row.marks |= marks_by_key(split, own)
+        row.results |= held_out_results(split, row.labelled(split), held_out, functools.partial(row.model.score, split))
+    return held_out, untrained
+
+
+@dataclass(frozen=True)
+class Rows:
+    """The rows that an evaluation-only stage compares, by their names."""
+
+    compared: dict[str, Answers]  # Other runs, then the members, then other methods, and last the stage's own.
+    without_one: dict[str, Answers]
+    runs: dict[str, SavedRun]  # Of the rows that are runs.
+    members: list[str]
+    reference: str  # What gains are measured from: the baseline, or else the best member on the validation files.
+
+
+def build_rows(
+    answers: Answers,
+    logits: Any,
+    others: Sequence[SavedRun],
+    has_baseline: bool,
+    methods: Sequence[str] = (),
+    trivial: Mapping[str, Answers] | None = None,
+) -> Rows:
+    """Set a combination's `answers` beside each member alone, other `methods`, and `others`: runs or combinations."""
+    model, count = answers.model, len(logits.runs)
+    names = short_names([*logits.runs, *others], taken=[model.ROW, *model.RIVALS, *(trivial or ())])
+    if has_baseline:
+        names[count] += " (baseline)"
+    rows = dict(trivial or {})
+    for name, other in zip(names[count:], others, strict=True):
+        own = logits.of_others(other.members or [other])
+        if not other.members:
+            rows[name] = model.rival(own, model.PLAIN)
+        elif other.datasets["eval"] == logits.runs[0].datasets["eval"] and not other.flags.get("numbers"):
+            rows[name] = model.rival(own, other.flags["method"], other.flags)  # So that it is cross-validated too.
+        else:
+            rows[name] = model.load(other.path).predict(own)
+    rows |= {names[member]: model.rival(logits.only([member]), model.PLAIN) for member in range(count)}
+    rows |= {method: model.rival(logits, method) for method in methods} | {model.ROW: answers}
+    without_one = {f"without {name}": row for name, row in zip(names, model.without_each(logits), strict=False)}
+    best = max(names[:count], key=lambda name: rows[name].results.get("eval_f1", 0))
+    runs = dict(zip(names[count:] + names[:count], [*others, *logits.runs], strict=True))
+    return Rows(rows, without_one, runs, names[:count], names[count] if has_baseline else best)

@@ -1,0 +1,257 @@
+"""`Ensemble`: dataset experts with a way to combine them, its weights, a no-answer threshold and a temperature."""
+
+import itertools
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+from ..command_line import build
+from ..data.examples import QuestionSet, context_folds
+from ..data.languages import LanguageArguments
+from ..errors import InputError
+from ..storage.logits import DatasetLogits
+from ..storage.saved_runs import SPLITS, SavedRun, flags_of_members, open_saved_runs, read_like
+from .calibration import Confidences, Temperature, confidences
+from .combiner import Answers, Combiner
+from .combining import CHOOSING_METHODS, FITTED_METHODS, METHODS, PRODUCT, Combination, predict_dataset, predict_each
+from .decoding import DecodingArguments
+from .fitting import Validation, can_route, fit_router, fit_weights, select_members
+from .routing import Router
+from .scoring import Answered, Scorer, choose_threshold, is_tuned, score_directly, score_split, write_split
+
+MOST_REFITTED = 4  # Up to this many members, the others' weights are fitted anew when one is left out.
+
+
+@dataclass(frozen=True)
+class ExpertLogits:
+    """The saved logits of some runs, aligned: `datasets[split][d][e]` is run e's for the d-th dataset."""
+
+    runs: Sequence[SavedRun]
+    datasets: Mapping[str, Sequence[Sequence[DatasetLogits]]] = field(repr=False)
+
+    @classmethod
+    def read(cls, directories: Sequence[str | Path], scoring: LanguageArguments | None = None) -> "ExpertLogits":
+        """Read runs that have scored the same questions, in whatever order."""
+        runs, scoring = open_saved_runs(directories, "questions"), scoring or LanguageArguments()
+        scoring.check_language_names(runs[0].datasets["eval"] + runs[0].datasets["predict"])
+        datasets: dict[str, list[list[DatasetLogits]]] = {split: [] for split in SPLITS}
+        for split, name in ((each, name) for each in SPLITS for name in runs[0].datasets[each]):
+            first = runs[0].read(split, name)
+            experts = [first, *(read_like(first, runs[0], run, split) for run in runs[1:])]
+            languages = {scoring.language_of(name) or saved.questions.language for saved in experts} - {""}
+            if len(languages) > 1:
+                raise InputError(
+                    f"The runs scored {name} as {' and '.join(sorted(languages))}. Choose one with --language."
+                )
+            datasets[split].append(_asked(replace(first.questions, language=min(languages, default="")), experts, runs))
+        return cls(runs, datasets)
+
+    def only(self, numbers: Sequence[int]) -> "ExpertLogits":
+        """Those of some of the runs."""
+        runs = [self.runs[number] for number in numbers]
+        return ExpertLogits(
+            runs,
+            {
+                split: [
+                    _asked(experts[0].questions, [experts[number] for number in numbers], runs) for experts in listed
+                ]
+                for split, listed in self.datasets.items()
+            },
+        )
+
+    def of_others(self, runs: Sequence[SavedRun]) -> "ExpertLogits":
+        """Other runs' logits for those of the datasets that are scored."""
+        return ExpertLogits(
+            runs,
+            {
+                split: [
+                    _asked(first.questions, [read_like(first, self.runs[0], run, split) for run in runs], runs)
+                    for first, *_ in listed
+                    if first.questions.labelled
+                ]
+                for split, listed in self.datasets.items()
+            },
+        )
+
+    def decoding(self, flags: Mapping[str, Any]) -> DecodingArguments:
+        """These flags, and for the rest the runs' own. A product has its own scale, so it inherits no threshold."""
+        names = ["max_answer_length", "n_best_size", "window_scores"]
+        names += ["null_score_diff_threshold"] * (len(self.runs) == 1)
+        return build(DecodingArguments, {**flags_of_members(self.runs, names), **flags})
+
+    def possible_methods(self) -> list[str]:
+        """All of METHODS, but `route` only if there are domains to tell apart."""
+        routes = can_route([experts[0].questions for experts in self.datasets["eval"]])
+        return [method for method in METHODS if routes or method != "route"]
+
+
+def _asked(questions: QuestionSet, experts: Sequence[DatasetLogits], runs: Sequence[SavedRun]) -> list[DatasetLogits]:
+    """The logits with one set of questions, which allows the empty answer if any of the runs does."""
+    if questions.may_abstain != any(run.record["abstains"] for run in runs):
+        questions = replace(questions, may_abstain=not questions.may_abstain)
+    return [replace(saved, questions=questions) for saved in experts]
+
+
+class Folds(NamedTuple):
+    """What cross-validation made of the validation files. Its lists have an entry for each question."""
+
+    logits: Any = None
+    combinations: Sequence[Combination] = ()
+    answered: Sequence[Answered] = ()
+    results: Mapping[str, float] = {}
+    temperatures: Sequence[float] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Ensemble(Combiner):
+    """Answers questions from the logits of its members. `decoding` is as it was asked for, and `threshold` as tuned."""
+
+    ROW, PLAIN, RIVALS = "ensemble", "product", METHODS
+
+    combination: Combination = PRODUCT
+    decoding: DecodingArguments = field(default_factory=DecodingArguments)
+    abstains: bool = False
+    threshold: float = 0.0
+    temperature: float = 1.0
+    folds: Folds = field(default=Folds(), repr=False, compare=False)
+
+    @classmethod
+    def fit(
+        cls, method: str, logits: ExpertLogits, settings: DecodingArguments | None = None, calibrate: bool = True
+    ) -> Self:
+        """Fit the method's weights or its choice of experts, then the threshold, then the temperature."""
+        decoding, validation = settings or logits.decoding({}), logits.datasets["eval"]
+        combination, by_question = _fit_combination(method, logits, decoding)
+        fits = iter(by_question or itertools.repeat(combination))
+        answered = [Answered(experts[0].questions, predict_each(experts, decoding, fits)) for experts in validation]
+        threshold, shifted, results = validate(answered, decoding)
+        is_fitted = bool(by_question) or is_tuned(answered, decoding)
+        contexts = [example.context for dataset in answered for example in dataset.questions.examples]
+        folds = context_folds(contexts) if is_fitted or calibrate else []
+        temperature, temperatures = (
+            confidences(shifted, threshold).cross_validated(folds) if calibrate and folds else (1.0, [])
+        )
+        return cls(
+            members=logits.runs,
+            flattered=(["predict"] if max(folds) else SPLITS) if is_fitted else [],  # One passage allows no folds.
+            combination=combination,
+            decoding=decoding,
+            abstains=any(run.record["abstains"] for run in logits.runs),
+            threshold=threshold,
+            temperature=temperature,
+            folds=Folds(validation, by_question, shifted, results, temperatures),
+        )
+
+    def predict(self, logits: ExpertLogits) -> Answers:
+        """Answer and score every dataset. Validation files that it was fitted on are cross-validated."""
+        answered, results = {}, dict[str, float]()
+        for split, datasets in logits.datasets.items():
+            if datasets is self.folds.logits:
+                answered[split], results = self.folds.answered, results | dict(self.folds.results)
+                continue
+            answered[split] = [
+                Answered(experts[0].questions, predict_dataset(experts, self.decoding, self.combination))
+                for experts in datasets
+            ]
+            results |= self.score(split, answered[split])
+        return Answers(self, answered, results)
+
+    def calibration(self, answers: Answers) -> dict[str, tuple[Confidences, Temperature]]:
+        """For each scored split, how sure it was of its answers, and the temperature that applies to them."""
+        temperatures = {"eval": self.folds.temperatures or self.temperature, "predict": self.temperature}
+        return {
+            split: (confidences(answers.labelled(split), self.threshold), temperatures[split])
+            for split in filter(answers.labelled, SPLITS)
+        }
+
+    @classmethod
+    def of(cls, definition: Mapping[str, Any]) -> Self:
+        """The reverse of `definition`."""
+        router = Router(**definition["router"]) if definition.get("router") else None
+        return cls(
+            combination=Combination(
+                definition["method"], tuple(definition["weights"]), tuple(definition.get("gate", ())), router
+            ),
+            decoding=build(DecodingArguments, definition),
+            abstains=definition["abstains"],
+            threshold=definition["null_score_diff_threshold"] or 0.0,
+            temperature=definition.get("temperature", 1.0),
+        )
+
+    def definition(self) -> dict[str, Any]:
+        """The method, weights and thresholds, as ensemble.json and a bundle have them."""
+        decoding = asdict(replace(self.decoding, null_score_diff_threshold=self.threshold))
+        return asdict(self.combination) | {"temperature": self.temperature} | decoding | {"abstains": self.abstains}
+
+    def pruned(self) -> Self:
+        """The same ensemble without the members that `best` has left out, which need never be loaded."""
+        if self.combination.method != "best":
+            return self
+        kept = list(itertools.compress(self.members, self.combination.weights))
+        return replace(self, members=kept, combination=Combination("best", (1.0,) * len(kept)))
+
+    def score(self, split: str, datasets: Sequence[Answered]) -> dict[str, float]:
+        """The figures of some of its answers."""
+        return score_split(datasets, split, self.threshold)
+
+    def write(self, directory: Path, split: str, answers: Answers) -> None:
+        """Write a split's predictions, n-best lists and scores."""
+        write_split(
+            directory, split, answers.answered[split], answers.results_of(split), self.threshold, self.temperature
+        )
+
+    def rival(self, logits: ExpertLogits, method: str | None = None, flags: Mapping[str, Any] | None = None) -> Answers:
+        """The best answers of other runs or another method, fitted with these settings or else with those `flags`."""
+        decoding = replace(build(DecodingArguments, flags) if flags else self.decoding, n_best_size=1)
+        return self.fit(method or self.combination.method, logits, decoding, calibrate=False).predict(logits)
+
+    def without_each(self, logits: ExpertLogits) -> list[Answers]:
+        """Fitting many members anew for each would take quadratic time. Then the others keep their weights."""
+        count, decoding = len(logits.runs), replace(self.decoding, n_best_size=1)
+        if count <= MOST_REFITTED or not self.folds.combinations:
+            return super().without_each(logits)
+        if self.combination.method in CHOOSING_METHODS:
+            return []
+        answered: list[dict[str, list[Answered]]] = [{split: [] for split in SPLITS} for _ in range(count)]
+        for split, datasets in logits.datasets.items():
+            fits = iter(self.folds.combinations if split == "eval" else itertools.repeat(self.combination))
+            for experts in datasets:
+                questions = zip(*(expert.rows for expert in experts), strict=True)
+                by_question = [next(fits).predict_without_each(rows, decoding) for rows in questions]
+                for own, predictions in zip(answered, zip(*by_question, strict=True), strict=True):
+                    own[split].append(Answered(experts[0].questions, predictions))
+        rows = []
+        for own in answered:
+            threshold, shifted, results = validate(own["eval"], decoding)
+            rest = replace(self, threshold=threshold)
+            rows.append(Answers(rest, {**own, "eval": shifted}, results | rest.score("predict", own["predict"])))
+        return rows
+
+
+def validate(
+    answered: Sequence[Answered], decoding: DecodingArguments, scorer: Scorer = score_directly
+) -> tuple[float, Sequence[Answered], dict[str, float]]:
+    """The threshold for these validation answers, the answers as it is cross-validated, and their figures."""
+    threshold, shifted = choose_threshold(answered, decoding)
+    results = score_split(shifted, "eval", threshold, scorer)
+    if shifted is not answered:  # The official best figures are those of the null scores as they were.
+        official = score_split(answered, "eval", threshold, scorer)
+        results |= {key: value for key, value in official.items() if "_best_f1" in key or "_best_exact" in key}
+    return threshold, shifted, results
+
+
+def _fit_combination(
+    method: str, logits: ExpertLogits, decoding: DecodingArguments
+) -> tuple[Combination, list[Combination]]:
+    if method not in FITTED_METHODS:
+        return Combination(method, weights=(1.0,) * len(logits.runs)), []
+    if not logits.datasets["eval"]:
+        raise InputError(
+            f"The method {method} is fitted on validation files, and the experts have no logits for any. "
+            "Save them with --validation_file and --do_eval."
+        )
+    validation = Validation(logits.datasets["eval"], decoding)
+    if method == "route":
+        return fit_router(validation, [run.trained_on for run in logits.runs])
+    return select_members(validation) if method == "best" else fit_weights(method, validation)

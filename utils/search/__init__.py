@@ -1,0 +1,1 @@
+"""From a user's documents to ranked passages. No torch."""

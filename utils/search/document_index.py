@@ -1,0 +1,218 @@
+"""A BM25 index over the passages of many documents, which follows their files and is kept in the cache."""
+
+import os
+import threading
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from filelock import FileLock
+
+from ..data.examples import Span, digest
+from ..data.passages import PassageRanker, PassageSize, cut_passages
+from ..errors import InputError, first_line, logger, some_of
+from ..files import STAGING, ParquetFormat, cache_folder, file_hash
+from ..replacing import discard_replacement, finish_replacing, replace_files
+from .documents import Document, check_documents_exist, document_of, find_documents, read_document
+
+PathLike = str | os.PathLike[str]
+Documents = PathLike | Iterable[PathLike] | Mapping[str, str]
+"""Files and folders, or a mapping of names to texts."""
+
+DEFAULT_SIZE = PassageSize.for_window(384, 128)
+TABLE = "documents.parquet"
+NUMBERS = pa.list_(pa.int32())
+FORMAT = ParquetFormat(
+    "indexed documents",
+    version=1,
+    schema=pa.schema(
+        {
+            "name": pa.binary(),  # A file's name need not be Unicode.
+            "stamp": pa.string(),
+            "text": pa.large_string(),
+            "page_starts": NUMBERS,
+            "places": NUMBERS,
+            "passages": NUMBERS,
+        }
+    ),
+)
+
+
+class Passage(NamedTuple):
+    """A range of a document's text, and how well it matches a question."""
+
+    document: Document
+    start: int
+    end: int
+    score: float = 0.0
+
+    @property
+    def text(self) -> str:
+        """Its characters."""
+        return self.document.text[self.start : self.end]
+
+
+class _Entry(NamedTuple):
+    document: Document
+    passages: list[Span]
+    stamp: str = ""  # Of the file, when it was read.
+
+
+class DocumentIndex:
+    """Documents, cut into passages and indexed once. Before each question, files that have changed are read again."""
+
+    def __init__(
+        self,
+        documents: Documents,
+        size: PassageSize = DEFAULT_SIZE,
+        encoding: str | None = None,
+        cache_dir: str | None = None,
+    ) -> None:
+        self._size, self._encoding, self._lock = size, encoding, threading.Lock()
+        self._paths: list[Path] = []
+        self._failed: dict[str, str] = {}  # The stamps of the files that could not be read.
+        self._others: list[Path] = []
+        self._cache: Path | None = None
+        self._use({})
+        if isinstance(documents, Mapping):
+            if not all(isinstance(text, str) for text in documents.values()):
+                raise InputError("A mapping of documents must have texts as its values.")
+            self._use({name: self._entry(document_of(name, text)) for name, text in documents.items()})
+            return
+        self._paths = as_paths(documents)
+        check_documents_exist(self._paths)
+        self._load_cache(cache_dir)
+        self.refresh()
+        if not self._entries:
+            where = some_of([str(path) for path in self._paths]) or "the empty list"
+            raise InputError(f"There is no text, Markdown, HTML or PDF document that can be read in {where}.")
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    def __getitem__(self, name: str) -> Document:
+        return self._entries[name].document
+
+    def relative_name(self, name: str) -> str:
+        """A document's name without the path to its folder. Of several folders and files, each keeps its own name."""
+        for path in self._paths:
+            if Path(name).is_relative_to(path):
+                inside = Path(name).relative_to(path)
+                twins = [other for other in self._paths if other.resolve().name == path.resolve().name]
+                own = path.resolve().name + (f" ({twins.index(path) + 1})" if len(twins) > 1 else "")
+                return (inside if inside.parts and len(self._paths) == 1 else own / inside).as_posix()
+        return name
+
+    def best(self, question: str, count: int) -> list[Passage]:
+        """The passages that match best. Unless there are only `count` in all, each shares a word with the question."""
+        with self._lock:
+            self.refresh()
+            if self._ranker is None:
+                return []
+            numbers, scores = self._ranker.best(question, count)
+            return [
+                self._passages[number]._replace(score=score)
+                for number, score in zip(numbers.tolist(), scores.tolist(), strict=True)
+                if score > 0 or len(self._passages) <= count
+            ]
+
+    def refresh(self) -> None:
+        """Read the files that are new or have changed, and forget those that are gone."""
+        if not self._paths:
+            return
+        files, others = find_documents(self._paths)
+        if new := sorted(set(others) - set(self._others)):
+            logger.warning(f"Passed over, as no text, Markdown, HTML or PDF file: {some_of(list(map(str, new)), 20)}.")
+        self._others = others
+        entries = {str(path): entry for path in files if (entry := self._current(path))}
+        if _stamps(entries) != _stamps(self._entries):
+            self._use(entries)
+            self._save_cache()
+
+    def _current(self, path: Path) -> _Entry | None:
+        name, stamp = str(path), "unknown"
+        with suppress(OSError):
+            status = path.stat()
+            stamp = f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+        if name in self._entries and self._entries[name].stamp == stamp:
+            return self._entries[name]
+        if self._failed.get(name) != stamp:
+            try:
+                return self._entry(read_document(path, self._encoding), stamp)
+            except InputError as error:
+                self._failed[name] = stamp
+                logger.warning(f"Passed over: {error}")
+        return None
+
+    def _entry(self, document: Document, stamp: str = "") -> _Entry:
+        return _Entry(document, cut_passages(document.text, self._size), stamp)
+
+    def _use(self, entries: dict[str, _Entry], ranker: PassageRanker | None = None) -> None:
+        passages = [Passage(entry.document, *span) for entry in entries.values() for span in entry.passages]
+        if passages and ranker is None:
+            ranker = PassageRanker.build(passage.text for passage in passages)
+        self._entries, self._passages, self._ranker = entries, passages, ranker
+
+    def _load_cache(self, cache_dir: str | None) -> None:
+        files = ("search/documents", "data/html_text", "data/text_files", "data/passages", "data/normalization")
+        code = [file_hash(Path(__file__).parents[1] / f"{name}.py") for name in files]
+        key = digest([code, self._size, self._encoding, [(str(path), str(path.resolve())) for path in self._paths]])
+        try:
+            self._cache = cache_folder(cache_dir, "documents") / key
+        except InputError as error:
+            logger.warning(f"The index is not kept. {error}")
+            return
+        # What is missing or damaged is built again.
+        with suppress(InputError, OSError, ValueError, EOFError), FileLock(self._cache.with_suffix(".lock")):
+            finish_replacing(self._cache)
+            discard_replacement(self._cache)
+            with FORMAT.read(self._cache / TABLE) as (_, batches):
+                entries = [_from_row(row) for batch in batches for row in batch.to_pylist()]
+            self._use({entry.document.name: entry for entry in entries}, PassageRanker.load(self._cache))
+
+    def _save_cache(self) -> None:
+        if self._cache is None:
+            return
+        with FileLock(self._cache.with_suffix(".lock")):
+            try:
+                finish_replacing(self._cache)
+                FORMAT.write(self._cache / STAGING / TABLE, map(_as_row, self._entries.values()), {})
+                if self._ranker:
+                    self._ranker.save(self._cache / STAGING)
+                replace_files(self._cache, filter(Path.is_file, self._cache.iterdir()))
+            except OSError as error:
+                discard_replacement(self._cache)
+                logger.warning(f"The index is not kept: {first_line(error)}")
+
+
+def as_paths(documents: PathLike | Iterable[PathLike]) -> list[Path]:
+    """One path or several, as a list."""
+    given = [documents] if isinstance(documents, str | os.PathLike) else list(documents)
+    if not all(isinstance(path, str | os.PathLike) and path != "" for path in given):
+        raise InputError("Give the documents as paths of files and folders, or as a mapping of names to texts.")
+    return [Path(path).expanduser() for path in given]
+
+
+def _stamps(entries: Mapping[str, _Entry]) -> list[tuple[str, str]]:
+    return [(name, entry.stamp) for name, entry in entries.items()]
+
+
+def _as_row(entry: _Entry) -> dict[str, Any]:
+    document = entry.document
+    return {
+        "name": os.fsencode(document.name),
+        "stamp": entry.stamp,
+        "text": document.text,
+        "page_starts": document.page_starts,
+        "places": None if document.places is None else document.places.ravel(),
+        "passages": [offset for span in entry.passages for offset in span],
+    }
+
+
+def _from_row(row: Mapping[str, Any]) -> _Entry:
+    places = None if row["places"] is None else np.array(row["places"], dtype=np.int32).reshape(-1, 2)
+    passages = list(zip(row["passages"][::2], row["passages"][1::2], strict=True))
+    return _Entry(Document(os.fsdecode(row["name"]), row["text"], row["page_starts"], places), passages, row["stamp"])

@@ -1,0 +1,181 @@
+"""The flags of the `Trainer` stages, besides those for data and decoding, and their --help. No torch.
+
+A flag is a field of a dataclass. Its `metadata` has its help, and `"main": True` if the short --help shows it.
+"""
+
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from typing import Any, Literal
+
+import numpy as np
+
+from ..command_line import KEEP_FREED_MEMORY_HELP, MAX_WINDOWS_HELP, Parser
+from ..data.splits import DataArguments
+from ..errors import InputError, check_range, run_script
+from ..models.arguments import ModelArguments, Precision, WindowArguments
+from ..models.batching import CPU_MICRO_BATCH_TOKENS, INFERENCE_BATCH_SIZE
+from ..postprocess.decoding import DecodingArguments
+
+SHARED_DEFAULTS = {"save_total_limit": 2, "logging_steps": 0.1, "per_device_eval_batch_size": INFERENCE_BATCH_SIZE}
+LORA_RATE = 2e-4
+# The main flags of transformers' TrainingArguments, which takes seconds to import.
+TRAINER_FLAGS = {
+    "output_dir": "Where the model, logits and scores go. A stopped run goes on there.",
+    "do_train": "Train.",
+    "do_eval": "Score the validation files, and save their logits.",
+    "do_predict": "The same for the test files.",
+    "learning_rate": "The highest rate, from which it falls to 0.",
+    "per_device_train_batch_size": "Windows in a step.",
+    "num_train_epochs": "How long to train.",
+    "max_steps": "The same, in steps.",
+    "seed": "Of the order, of dropout and of a new head.",
+}
+
+
+@dataclass(frozen=True)
+class SamplingArguments:
+    """The flags that set each dataset's share of a batch."""
+
+    sampling: Literal["balanced", "proportional", "temperature"] = field(
+        default="balanced",
+        metadata={
+            "main": True,
+            "help": "Each dataset's share of a batch: equal, by its size, or by size ** (1 / temperature).",
+        },
+    )
+    sampling_temperature: float = field(default=2.0, metadata={"help": "For --sampling temperature."})
+
+    def __post_init__(self) -> None:
+        if not self.sampling_temperature > 0:
+            raise InputError("--sampling_temperature must be above 0.")
+
+    def shares(self, sizes: Sequence[int]) -> np.ndarray:
+        """Each dataset's share, given its number of windows. They sum to 1."""
+        power = {"balanced": 0.0, "proportional": 1.0, "temperature": 1 / self.sampling_temperature}[self.sampling]
+        weights = (np.array(sizes) / max(sizes)) ** power
+        return weights / weights.sum()
+
+
+@dataclass(frozen=True)
+class AveragingArguments:
+    """The flag with which run_expert.py averages checkpoints."""
+
+    average_with: list[str] = field(
+        default_factory=list,
+        metadata={
+            "main": True,
+            "help": "Start from the mean of these checkpoints' weights and the model's, and save it.",
+        },
+    )
+
+
+@dataclass(frozen=True)
+class AdapterArguments:
+    """The flags with which run_expert.py trains and merges LoRA adapters."""
+
+    lora_rank: int | None = field(
+        default=None,
+        metadata={
+            "main": True,
+            "help": f"Train and store only a LoRA adapter and the head. The rate is then {LORA_RATE} if not given.",
+        },
+    )
+    merge_adapter: bool = field(
+        default=False, metadata={"help": "Save the adapter in --model_name_or_path as an ordinary checkpoint."}
+    )
+
+    def __post_init__(self) -> None:
+        check_range(self, "lora_rank", least=1)
+
+
+@dataclass(frozen=True)
+class TeacherArguments:
+    """The flags of run_distill.py."""
+
+    teacher: str = field(
+        default="", metadata={"main": True, "help": "A run, the output of run_ensemble.py, or a model on the Hub."}
+    )
+    teacher_temperature: float = field(
+        default=1.0, metadata={"help": "Divides the teacher's logits. Above 1 its distributions are softer."}
+    )
+    gold_weight: float = field(
+        default=0.5,
+        metadata={"main": True, "help": "The gold answer's share of the target, for a question that has one."},
+    )
+
+    def __post_init__(self) -> None:
+        check_range(self, "gold_weight", least=0, most=1)
+        if not self.teacher_temperature > 0:
+            raise InputError("--teacher_temperature must be above 0.")
+
+
+@dataclass(frozen=True)
+class RunArguments:
+    """The flags that say how a stage trains and runs, beyond those of `TrainingArguments`."""
+
+    precision: Precision = field(
+        default="auto",
+        metadata={
+            "main": True,
+            "help": "auto takes the fastest float that the hardware does natively. int8 is for CPU inference.",
+        },
+    )
+    empty_window_rate: float = field(
+        default=1.0, metadata={"help": "Share of the windows without the answer that each epoch trains on."}
+    )
+    max_piece_tokens: int | None = field(
+        default=None,
+        metadata={
+            "help": "Run each batch as length-sorted micro-batches of at most this many tokens; 0 runs it whole. The "
+            "result is the same. Set or lower it if memory runs out. "
+            f"If not given: {CPU_MICRO_BATCH_TOKENS} on a CPU, 0 on a GPU."
+        },
+    )
+    pad_to_max_length: bool = field(default=False, metadata={"help": "Pad every window to --max_seq_length (slow)."})
+    preprocessing_num_workers: int | None = field(default=None, metadata={"help": "Processes that cut windows."})
+    overwrite_cache: bool = field(default=False, metadata={"help": "Cut the windows again even if they are cached."})
+    overwrite_output_dir: bool = field(
+        default=False, metadata={"main": True, "help": "Replace an earlier run in --output_dir."}
+    )
+    json: bool = field(default=False, metadata={"help": "Print the report of --dry_run as JSON."})
+    dry_run: bool = field(
+        default=False, metadata={"main": True, "help": "Check the flags, data and model; report; write nothing."}
+    )
+    every_occurrence: bool = field(
+        default=False, metadata={"help": "Train on every occurrence of the answer's text, not only on its offset."}
+    )
+    few_shot: bool = field(
+        default=False,
+        metadata={"help": "The training files are from the test domains: mark this model's results, and its heirs'."},
+    )
+    loss: str | None = field(
+        default=None, metadata={"help": "A name in utils/training/losses.py. If not given, the paper's."}
+    )
+    cheap_dropout: bool = field(
+        default=True, metadata={"help": "On a CPU, take four dropout masks from each random number, which is faster."}
+    )
+    keep_freed_memory: bool = field(default=True, metadata={"help": KEEP_FREED_MEMORY_HELP})
+    max_windows: int | None = field(default=None, metadata={"main": True, "help": MAX_WINDOWS_HELP})
+
+    def __post_init__(self) -> None:
+        check_range(self, "max_windows", least=1)
+        check_range(self, "empty_window_rate", least=0, most=1)
+        check_range(self, "max_piece_tokens", least=0)
+
+
+SHARED_FLAGS = [ModelArguments, DataArguments, WindowArguments, DecodingArguments, RunArguments]
+
+
+def exit_if_help(description: str | None, defaults: Mapping[str, Any], own: Sequence[type]) -> None:
+    """If --help is among the flags, show the main ones and exit. Of a group that marks none as main, it shows all."""
+    if not {"-h", "--help"} & set(sys.argv[1:]):
+        return
+    parser = Parser(description, add_help=False, epilog="--help_all has every flag, with those of TrainingArguments.")
+    for group in [*SHARED_FLAGS, *own]:
+        parser.add_fields([flag for flag in fields(group) if flag.metadata.get("main")] or fields(group))
+    for name, text in TRAINER_FLAGS.items():
+        parser.add_argument(f"--{name}", help=text)
+    parser.set_defaults(**defaults)
+    run_script(parser.print_help)
+    sys.exit(0)
