@@ -85,6 +85,7 @@ def main(argv: Sequence[str] | None = None) -> None:
             validate=partial(score_questions, arguments=args),
             max_piece_tokens=args.run.max_piece_tokens or 0,
             cheap_dropout=args.run.cheap_dropout,
+            packing=bool(args.run.packing),
         )
         with StopOnSigterm(trainer).listening():
             if run.needs_training:

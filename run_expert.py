@@ -85,6 +85,7 @@ def train(run: Run, start: Checkpoint, windows: dict[str, list[Windows]], **meth
         eval_dataset=windows["eval"] or None,
         max_piece_tokens=args.run.max_piece_tokens or 0,
         cheap_dropout=args.run.cheap_dropout,
+        packing=bool(args.run.packing),
         **method,
     )
     with StopOnSigterm(trainer).listening():

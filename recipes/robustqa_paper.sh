@@ -3,6 +3,7 @@
 #   recipes/robustqa_paper.sh DATA OUT [distilbert|albert-base|albert-large]...
 # DATA is the course's datasets/ folder, or `hub` for MRQA from the Hugging Face Hub. With no encoder named, all
 # three run. If the script is stopped, start it again and it goes on.
+# The learning rate is constant, as in the course's code. SCHEDULE=linear lowers it to zero, as Trainer does.
 set -euo pipefail
 source "$(dirname "$0")/common.sh"
 
@@ -40,7 +41,8 @@ else
   need "${TRAIN[@]}" "${VALIDATION[@]}" "$DATA/oodomain_val" "$DATA/oodomain_test"
   TEST=("$DATA/oodomain_val" "leaderboard=$DATA/oodomain_test")
 fi
-SHARED=(--max_seq_length 384 --doc_stride 128 --max_answer_length 30 --max_train_samples 50000 --do_train --do_eval)
+SHARED=(--max_seq_length 384 --doc_stride 128 --max_answer_length 30 --max_train_samples 50000 --do_train --do_eval
+  --lr_scheduler_type "${SCHEDULE:-constant}")
 
 for encoder in "$@"; do
   read -r model batch1 rate1 epochs batch2 rate2 steps <<< "$(settings "$encoder")"
@@ -55,8 +57,12 @@ for encoder in "$@"; do
     launch run_expert.py --model_name_or_path "$out/multi" --train_file "${TRAIN[i]}" \
       "${SCORED[@]}" "${STEP2[@]}" --output_dir "$out/experts/${DOMAINS[i]}"
   done
+  # The control is not in the paper. It has an expert's rate and steps, and all the datasets.
+  launch run_multidataset.py --model_name_or_path "$out/multi" --train_file "${TRAIN[@]}" \
+    "${SCORED[@]}" "${STEP2[@]}" --output_dir "$out/control"
   # The test table is the paper's first. The validation table holds its second: each expert on its own dataset.
-  evaluate run_ensemble.py --experts "${DOMAINS[@]/#/$out/experts/}" --baseline "$out/multi" --output_dir "$out/ensemble"
+  evaluate run_ensemble.py --experts "${DOMAINS[@]/#/$out/experts/}" --baseline "$out/multi" \
+    --compare "$out/control" --output_dir "$out/ensemble"
   [[ $DATA == hub ]] || echo "Leaderboard file: $out/ensemble/predict/submission.csv"
 
   # The ablation: a NewsQA expert without step 1. Starting from the pretrained model, it takes step 1's settings.

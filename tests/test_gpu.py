@@ -1,5 +1,7 @@
 """The GPU path, against fp32 on the CPU. Without a CUDA device these tests are skipped."""
 
+import itertools
+
 import numpy as np
 import pytest
 import torch
@@ -47,8 +49,9 @@ def test_a_step_has_the_cpus_loss_and_gradients(tiny_model, tmp_path, family):
         return loss, torch.cat([(before[key] - after[key]).flatten() for key in before]).numpy()
 
     loss, gradient = step("cpu", use_cpu=True, precision="fp32")
-    for precision in ("fp32", "bf16"):  # fp16 may skip its first step, while it looks for a scale.
-        found = step(precision, precision=precision)
+    # fp16 may skip its first step, while it looks for a scale.
+    for precision, packing in itertools.product(("fp32", "bf16"), ("true", "false")):
+        found = step(f"{precision}_{packing}", precision=precision, packing=packing)
         assert found[0] == pytest.approx(loss, rel=ROUNDING[precision] / 10)
         assert relative_error(found[1], gradient) < ROUNDING[precision]
 

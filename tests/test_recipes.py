@@ -122,6 +122,9 @@ def test_paper_recipe_on_the_course_folder(replay, course, tmp_path):
     replay("robustqa_paper.sh", course, tmp_path / "out", "distilbert")
     out = tmp_path / "out/distilbert"
     assert (out / "ensemble/predict/submission.csv").read_text() == "Id,Predicted\nq1,Mira\n"
+    control, expert = (load(out / name / "run.json")["arguments"] for name in ("control", "experts/squad"))
+    assert (control["lr_scheduler_type"], control["learning_rate"]) == ("constant", expert["learning_rate"])
+    assert "control" in load(out / "ensemble/run.json")["scores"]
     assert "eval_newsqa_f1" in load(out / "newsqa_without_step_1/eval_results.json")
 
 
@@ -254,3 +257,20 @@ def test_quesbelm_paper_recipe(replay, tmp_path):
         703,
         704,
     ]
+
+
+def test_the_study_of_schedules_gives_the_control_an_experts_rate_and_steps(replay, course, tmp_path):
+    write_lines(course / "oodomain_train/stories", [flat()])
+    replay("robustqa_schedules.sh", course, tmp_path / "out", SEEDS="1", STEPS="1", EXPERT_STEPS="1", EXTRA="")
+    for schedule in ("constant", "linear"):
+        runs = (
+            load(tmp_path / f"out/{schedule}/seed_1/{name}/run.json")["arguments"]
+            for name in ("control", "experts/squad")
+        )
+        assert {(flags["lr_scheduler_type"], flags["learning_rate"], flags["max_steps"]) for flags in runs} == {
+            (schedule, 1.5e-5, 1)
+        }
+        assert list(load(tmp_path / f"out/{schedule}/seed_1/report/run.json")["scores"])[:2] == [
+            "step_1 (baseline)",
+            "control",
+        ]

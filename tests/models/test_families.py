@@ -65,6 +65,7 @@ def test_the_best_checkpoint_keeps_layer_norms_with_old_names(training, tiny_mod
     renamed = {k.replace("Norm.weight", "Norm.gamma").replace("Norm.bias", "Norm.beta"): v for k, v in weights.items()}
     save_file(renamed, start / "model.safetensors", {"format": "pt"})
     training |= {"model_name_or_path": start, "validation_file": training["train_file"], "learning_rate": 1e-2}
+    training["keep_checkpoints"] = True
     run(run_expert, **training, do_eval=True, eval_steps=1, metric_for_best_model="loss", greater_is_better="true")
     state = load(out / "trainer_state.json")
     logged = [entry["eval_loss"] for entry in state["log_history"] if "eval_loss" in entry]

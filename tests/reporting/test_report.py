@@ -3,8 +3,11 @@
 import csv
 import json
 import os
+import re
 import shutil
+import subprocess
 
+import pypdfium2
 import pytest
 from helpers import SAMPLE, flat, load, run, write_lines
 from playwright.sync_api import sync_playwright
@@ -117,9 +120,9 @@ def test_the_report_leads_with_its_finding_and_fits_a_phone(runs, save_logits, o
     assert page.inner_text("h1") == (runs / "out/results.md").read_text(encoding="utf-8").splitlines()[0]
     text = page.inner_text("body")
     assert "trained on news: 4 steps of 16 windows" in text and "stories, 16 questions on 4 contexts" in text
-    assert page.locator("table:visible").count() == 1
+    assert page.locator("table:visible").count() == 2
     captions = page.locator("figcaption:visible").all_inner_texts()
-    assert [caption.split()[0] for caption in captions] == ["F1", "Training", "Validation", "How"]
+    assert [caption.split()[0] for caption in captions] == ["Test", "Training", "Validation", "How"]
 
     def is_wrong(model, record):
         answer = load(runs / model / "predict/stories/predictions.json")[record["id"]]
@@ -153,3 +156,61 @@ def test_a_long_context_is_shortened_between_words():
     [(shown, _)] = marked_segments("context " * 500, [])
     assert set(shown.split()) == {"context", "[…]"} and len(shown) < 610
     assert marked_segments("字" * 4000, []) == [(f"{'字' * 300} […] {'字' * 300}", "")]
+
+
+def test_the_report_shows_the_flags_that_differ_and_compared_runs_answers(runs, open_report):
+    for name, value in {"a": 1, "c": 2}.items():
+        record = load(runs / name / "run.json")
+        write_lines(runs / name / "run.json", [record | {"arguments": record["arguments"] | {"my_flag": value}}])
+    run(run_ensemble, experts=runs / "a", baseline=runs / "b", compare=runs / "c", output_dir=runs / "out")
+    page = open_report(runs / "out")
+    rows = [row.split("\t") for row in page.locator("#flags tr").all_inner_texts()]
+    assert [row[0] for row in rows] == ["flag", "--max_seq_length", "--model_name_or_path", "--my_flag"]
+    assert (rows[0], rows[1][1:], rows[3][1:]) == (
+        ["flag", "b (baseline)", "c", "a"],
+        ["48", "64", "48"],
+        ["", "2", "1"],
+    )
+    assert re.search(r"^(.*, )?c(, .*)?: ", page.locator("article ul").first.inner_text(), re.MULTILINE)
+
+
+def compiled(folder):
+    if not shutil.which("pdflatex"):
+        pytest.fail("No pdflatex on PATH.") if os.environ.get("CI") else pytest.skip("No pdflatex on PATH.")
+    subprocess.run(["pdflatex", "-halt-on-error", "-interaction=batchmode", "results.tex"], cwd=folder, check=True)
+    return " ".join(
+        text
+        for page in pypdfium2.PdfDocument(folder / "results.pdf")
+        for text in page.get_textpage().get_text_range().split()
+    )
+
+
+def test_the_tables_compile_with_any_names_and_the_plots_are_files(runs, trained, open_report):
+    odd = (runs / "a").rename(runs / "[x]_50%&$#{\\input}~^<Łé東>")
+    run(run_ensemble, experts=[odd, runs / "c"], baseline=runs / "b", output_dir=runs / "out")
+    text = compiled(runs / "out")
+    assert (
+        f"{load(runs / 'out/predict_results.json')['predict_f1']:.2f}" in text
+        and "50%&$#{" in text
+        and "[U+6771]" in text
+    )
+    run(run_quesbelm, readers=[trained / "bert", trained / "roberta"], output_dir=runs / "stack")
+    assert "long F1" in compiled(runs / "stack")
+    for folder, names in {
+        "out": {"gains", "eval_f1", "predict_f1", "reliability"},
+        "stack": {"predict_long_f1", "loss"},
+    }.items():
+        files = list((runs / folder / "plots").iterdir())
+        assert names <= {file.stem for file in files} and all(len(pypdfium2.PdfDocument(file)) == 1 for file in files)
+        assert {f"plots/{file.name}" for file in files} <= set(load(runs / folder / "run.json")["files"])
+
+    run(
+        run_quesbelm,
+        summarize=[runs / "stack", shutil.copytree(runs / "stack", runs / "twin")],
+        output_dir=runs / "pages",
+    )
+    assert "‡" in open_report(runs / "pages").inner_text("table") and "short F1" in compiled(runs / "pages")
+    run(run_ensemble, summarize=runs / "out", output_dir=runs / "questions")
+    assert "EM, mean" in compiled(runs / "questions") and odd.name in open_report(runs / "questions").inner_text(
+        "table"
+    )

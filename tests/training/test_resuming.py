@@ -23,6 +23,7 @@ def flags(tiny_model):
         "max_eval_samples": 3,
         "max_predict_samples": 2,
         "disable_tqdm": "true",
+        "keep_checkpoints": "true",
     }
     steps = {"per_device_train_batch_size": 3, "max_steps": STEPS, "eval_steps": 3, "learning_rate": 1e-2}
     return SMALL | data | steps | {"model_name_or_path": tiny_model(), "max_seq_length": 80}
@@ -100,6 +101,14 @@ def test_the_same_command_ends_as_an_unbroken_run(attempt, unbroken, tmp_path, n
         run(run_ensemble, experts=out, output_dir=tmp_path / "ensemble")
     assert attempt(out) == (0, steps_left)
     assert outcome(out) == unbroken
+
+
+def test_a_packed_run_that_was_killed_ends_as_an_unbroken_one(attempt, tmp_path):
+    packed = {"packing": "true"}
+    assert attempt(tmp_path / "unbroken", packed) == (0, STEPS)
+    assert attempt(tmp_path / "out", packed, point="step", call=8, name="SIGKILL")[0] == -signal.SIGKILL
+    assert attempt(tmp_path / "out", packed) == (0, 4)
+    assert outcome(tmp_path / "out") == outcome(tmp_path / "unbroken")
 
 
 def test_sigterm_at_an_epochs_end_keeps_its_validation(attempt, tmp_path):

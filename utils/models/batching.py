@@ -33,10 +33,11 @@ class Collator:
     every_occurrence: bool = False
 
     def __call__(self, rows: Sequence[Mapping[str, Any]]) -> Batch:
-        """The windows as a batch of tensors."""
+        """The windows as a batch of tensors. Its `lengths` are no tensor, and so stay on the host."""
         import torch
 
-        return {name: torch.from_numpy(array) for name, array in self.arrays(rows).items()}
+        tensors = {name: torch.from_numpy(array) for name, array in self.arrays(rows).items()}
+        return tensors | {"lengths": np.array([row["length"] for row in rows])}
 
     def arrays(self, rows: Sequence[Mapping[str, Any]]) -> Batch:
         """The windows as a batch of NumPy arrays."""
@@ -81,19 +82,33 @@ def plan_micro_batches(lengths: Sequence[int], max_tokens: int) -> list[list[int
     return micro_batches
 
 
+def lengths_of(batch: Batch) -> list[int]:
+    """Each window's number of tokens. Only for a batch from another collator is the device asked."""
+    return (batch["lengths"] if "lengths" in batch else batch["attention_mask"].sum(1)).tolist()
+
+
+def on_device_of(tensor: Any, array: Any) -> Any:
+    """An array as a tensor on the device of another. The host does not wait for the copy."""
+    import torch
+
+    return torch.as_tensor(array).to(tensor.device, non_blocking=tensor.is_cuda)
+
+
 def take_windows(batch: Batch, rows: int | list[int], length: int) -> Batch:
     """One window of a batch, or several, with only their first `length` tokens."""
+    index = rows if isinstance(rows, int) else on_device_of(batch["input_ids"], rows)
     return {
-        name: column[rows, :length] if name in MODEL_INPUTS or name.startswith("token_") else column[rows]
+        name: column[index, :length] if name in MODEL_INPUTS or name.startswith("token_") else column[index]
         for name, column in batch.items()
-    }
+        if name != "lengths"
+    } | {"lengths": np.array(lengths_of(batch))[rows]}
 
 
 def split_batch(batch: Batch, max_tokens: int) -> list[Batch]:
     """The batch as trimmed micro-batches, or whole if `max_tokens` is 0."""
     if not max_tokens:
         return [batch]
-    lengths = batch["attention_mask"].sum(1).tolist()
+    lengths = lengths_of(batch)
     return [take_windows(batch, rows, lengths[rows[0]]) for rows in plan_micro_batches(lengths, max_tokens)]
 
 

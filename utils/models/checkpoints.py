@@ -22,7 +22,7 @@ from ..storage.run_files import ADAPTER_WEIGHTS, is_adapter, refuse_bundle, weig
 from .adapters import has_adapter, load_adapter, restore_adapter
 from .arguments import ModelArguments
 from .batching import Batch, Collator
-from .families import call_model, check_length, choose_inputs, encode_pairs, freeze_lowest, takes_token_types
+from .families import call_model, check_length, choose_inputs, encode_pairs, freeze_lowest, fuse_gelu, takes_token_types
 from .inference import LogitsFunction
 from .int8 import PROBE, EvenedLinear, Int8Linear, quantize
 from .page_model import (
@@ -104,6 +104,7 @@ def load_checkpoint(
         folder = Path(str(cached_file(name, "config.json", **where))).parent
     check_finite(model, name)
     choose_inputs(model, tokenizer, folder)
+    fuse_gelu(model)
     head = {} if for_pages is False else saved_head(folder)
     if for_pages and not head:
         _start_on_pages(model, page_input, is_reader=not report["missing_keys"])

@@ -84,3 +84,10 @@ def freeze_lowest(model: Any, count: int) -> None:
         if weight not in in_a_layer and not any(word in name for word in ABOVE_THE_LAYERS):
             weight.requires_grad_(False)
     layers[:count].requires_grad_(False)
+
+
+def fuse_gelu(model: nn.Module) -> None:
+    """ALBERT's `gelu_new` is a chain of eight small operations. torch has the same function as one."""
+    for name, part in list(model.named_modules()):
+        if type(part).__name__ == "NewGELUActivation":
+            model.set_submodule(name, nn.GELU(approximate="tanh"))

@@ -51,7 +51,7 @@ def ensemble_findings(rows: Rows) -> Findings:
     remedy = "Consider that member alone" + ("." if combination.method == "best" else ", or --method best.")
     findings.caution_if_below(rows.members, remedy)
     findings.add_disagreements(
-        {name: rows.compared[name] for name in [rows.reference, *rows.members, ENSEMBLE]},
+        {name: rows.compared[name] for name in [rows.reference, *rows.runs, ENSEMBLE]},
         lambda row, dataset: dataset.texts(row.model.threshold),
         lambda texts: len(set(texts)) > 1 and len(set(map(normalize_answer, texts))) > 1,
         _case,

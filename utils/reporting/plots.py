@@ -1,4 +1,4 @@
-"""The report's plots, as SVG images."""
+"""The report's plots: SVG images for the page, and PDF files for a paper."""
 
 import base64
 import io
@@ -19,45 +19,18 @@ from .provenance import History
 from .tables import SPLIT_TITLES, Marks, marks_of, shown_name
 
 # Names are users' text: dollar signs are no mathematics, and the browser has fonts for more scripts than matplotlib.
-STYLE = {"text.parse_math": False, "svg.fonttype": "none", "svg.hashsalt": "report", "font.size": 9}
+STYLE = {"text.parse_math": False, "svg.fonttype": "none", "svg.hashsalt": "report", "pdf.fonttype": 42, "font.size": 9}
 MOST_PANELS = 5
 PHONE_WIDTH = 4.2  # Inches. The plots that are not folded away keep the size of their text on a phone.
-MARKERS = "sv^DP<>X"
 
 
 class Plot(NamedTuple):
-    """A caption, and an image as a data URL."""
+    """The name of its file, which is one of PLOTS; a caption; the image as a data URL; and the same as a PDF."""
 
+    name: str
     title: str
     image: str
-
-
-@matplotlib.rc_context(STYLE)  # type: ignore[arg-type]
-def score_plot(comparisons: Sequence[Comparison]) -> Plot:
-    """Each model's F1 on all the data with its interval, and on each dataset. For pages, its long and short F1."""
-    shown = [comparison for comparison in comparisons if "F1" in comparison.measure]
-    first = shown[0]
-    models = list(first.estimates[first.overall])
-    figure = Figure(figsize=(PHONE_WIDTH, 1.2 + 0.32 * len(models)), layout="constrained")
-    axes, rows, lines = figure.subplots(), np.arange(len(models)), dict[str, Any]()
-    for number, (comparison, colour) in enumerate(zip(shown, ("black", "#0969da"), strict=False)):
-        scores, lows, highs = np.array([estimate[:3] for estimate in comparison.estimates[first.overall].values()]).T
-        heights = rows + 0.25 * (number - (len(shown) - 1) / 2)
-        if comparison.has_interval(first.overall):
-            axes.hlines(heights, lows, highs, color=colour)
-        (lines[comparison.measure if len(shown) > 1 else shown_name(first.overall)],) = axes.plot(
-            scores, heights, "o", color=colour, zorder=3
-        )
-    datasets = list(first.estimates)[:-1] if len(shown) == 1 and len(first.estimates) <= len(MARKERS) else []
-    for name, marker in zip(datasets, MARKERS, strict=False):
-        scores = [estimate.score for estimate in first.estimates[name].values()]
-        (lines[name],) = axes.plot(scores, rows + 0.22, marker, markersize=4)
-    axes.set(xlabel="F1", ylim=(len(models) - 0.4, -0.6))
-    axes.set_yticks(rows, list(map(_label, models)))
-    axes.grid(axis="x", linewidth=0.3)
-    _legend(figure, lines, columns=3)
-    bars = " A bar is a 95% interval." if first.has_interval(first.overall) else ""
-    return Plot(f"F1 on the {SPLIT_TITLES[first.split].lower()} files.{bars}", _image(figure))
+    pdf: bytes
 
 
 @matplotlib.rc_context(STYLE)  # type: ignore[arg-type]
@@ -69,9 +42,9 @@ def learning_plots(histories: Mapping[str, History]) -> list[Plot]:
         if validated
         else "Training loss. No model was validated while it trained."
     )
-    for title, label, styles in (
-        (losses, "loss", {"loss": "-", "validation_loss": "--"}),
-        ("Validation F1 during training.", "F1", {"validation_f1": "-"}),
+    for file, title, label, styles in (
+        ("loss", losses, "loss", {"loss": "-", "validation_loss": "--"}),
+        ("validation_f1", "Validation F1 during training.", "F1", {"validation_f1": "-"}),
     ):
         figure = Figure(figsize=(PHONE_WIDTH, 3), layout="constrained")
         axes, lines = figure.subplots(), dict[str, Any]()
@@ -84,7 +57,7 @@ def learning_plots(histories: Mapping[str, History]) -> list[Plot]:
             axes.set(xlabel="step of the model's own stage", ylabel=label)
             axes.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
             _legend(figure, lines, columns=2)
-            plots.append(Plot(title, _image(figure)))
+            plots.append(_plot(file, title, figure))
     return plots
 
 
@@ -100,9 +73,8 @@ def reliability_plot(title: str, answers: Mapping[str, tuple[Floats, np.ndarray]
         axes.scatter(means, shares, 8 + 250 * counts / max(counts.sum(), 1), color=line.get_color())
     axes.set(xlabel="probability of the answer", ylabel="share exactly right", xlim=(-0.04, 1.04), ylim=(-0.04, 1.04))
     figure.legend(loc="outside lower center", ncols=2, frameon=False)
-    return Plot(
-        f"{title} Below the diagonal it is too sure. A dot's area shows how many answers it has.", _image(figure)
-    )
+    legend = "Below the diagonal it is too sure. A dot's area shows how many answers it has."
+    return _plot("reliability", f"{title} {legend}", figure)
 
 
 def _legend(figure: Figure, lines: Mapping[str, Any], columns: int) -> None:
@@ -116,18 +88,23 @@ def _label(name: str) -> str:
 
 
 @matplotlib.rc_context(STYLE)  # type: ignore[arg-type]
-def gain_plot(comparison: Comparison, marks: Marks) -> Plot:
-    """Each model's gain over the reference with its interval, in a panel for each dataset."""
-    panels = list(comparison.estimates)
-    panels = panels if len(panels) <= MOST_PANELS else panels[-1:]
-    models = [model for model in comparison.estimates[panels[0]] if model != comparison.reference]
-    figure = Figure(figsize=(max(6, 2 + 2 * len(panels)), 1 + 0.28 * len(models)), layout="constrained")
-    for dataset, axes in zip(panels, figure.subplots(1, len(panels), sharey=True, squeeze=False)[0], strict=True):
+def gain_plot(comparisons: Sequence[Comparison], marks: Marks, by_dataset: bool) -> Plot:
+    """Each model's gain over the reference with its interval: a panel for each comparison, or for one's datasets."""
+    first = comparisons[0]
+    datasets = list(first.estimates) if by_dataset and len(first.estimates) <= MOST_PANELS else [first.overall]
+    panels = [(comparison, dataset) for comparison in comparisons for dataset in datasets]
+    models = [model for model in first.estimates[first.overall] if model != first.reference]
+    width = max(6, 2 + 2 * len(panels)) if by_dataset else PHONE_WIDTH
+    figure = Figure(figsize=(width, 1.1 + 0.28 * len(models)), layout="constrained")
+    for (comparison, dataset), axes in zip(
+        panels, figure.subplots(1, len(panels), sharey=True, squeeze=False)[0], strict=True
+    ):
         for row, model in enumerate(models):
             estimate = comparison.estimates[dataset][model]
             colour = "#1a7f37" if estimate.gain_low > 0 else "#b42318" if estimate.gain_high < 0 else "#57606a"
             own, references = (
-                marks_of(marks, comparison.split, name, dataset) for name in (model, comparison.reference)
+                marks_of(comparison.marks(marks), comparison.split, name, dataset)
+                for name in (model, comparison.reference)
             )
             if not comparison.has_interval(dataset) or set(own + references) - {FEW_SHOT}:
                 colour = "#57606a"
@@ -135,11 +112,12 @@ def gain_plot(comparison: Comparison, marks: Marks) -> Plot:
                 axes.plot([estimate.gain_low, estimate.gain_high], [row, row], color=colour)
             axes.plot(estimate.gain, row, "D" if own else "o", color=colour)
         axes.axvline(0, color="black", linewidth=0.6)
-        axes.set(title=shown_name(dataset), ylim=(len(models) - 0.5, -0.5))
-        axes.set_yticks(range(len(models)), models)
-    title = f"{SPLIT_TITLES[comparison.split]} files: gain in {comparison.measure} over {comparison.reference}."
+        axes.set(title=shown_name(dataset), xlabel=f"gain in {comparison.measure}", ylim=(len(models) - 0.5, -0.5))
+        axes.set_yticks(range(len(models)), list(map(_label, models)))
+    title = f"{SPLIT_TITLES[first.split]} files: gain over {first.reference}, with 95% intervals."
     legend = "Grey shows no difference, or questions that were met before. A diamond has a mark in the tables."
-    return Plot(f"{title} {legend}", _image(figure))
+    name = f"{first.split}_{first.measure.lower().replace(' ', '_')}" if by_dataset else "gains"
+    return _plot(name, f"{title} {legend}", figure)
 
 
 @matplotlib.rc_context(STYLE)  # type: ignore[arg-type]
@@ -156,11 +134,14 @@ def curve_plot(split: str, curves: Mapping[str, Mapping[str, tuple[Sequence[Poin
         lines[-1].set_linewidth(2.2)
         axes.set(title=f"{kind} answers", xlabel="recall", ylabel="precision", xlim=(0, 101), ylim=(0, 101))
         axes.legend(lines, [f"{model}, at {chosen.threshold:.2f}" for model, (_, chosen) in models.items()])
-    return Plot(f"{SPLIT_TITLES[split]} pages: precision and recall. A dot is a model's threshold.", _image(figure))
+    title = f"{SPLIT_TITLES[split]} pages: precision and recall. A dot is a model's threshold."
+    return _plot(f"{split}_precision_recall", title, figure)
 
 
-def _image(figure: Figure) -> str:
-    buffer = io.BytesIO()
-    with warnings.catch_warnings(action="ignore"):  # Of glyphs that only the browser needs.
-        figure.savefig(buffer, format="svg", metadata={"Date": None})
-    return "data:image/svg+xml;base64," + base64.b64encode(buffer.getvalue()).decode()
+def _plot(name: str, title: str, figure: Figure) -> Plot:
+    svg, pdf = io.BytesIO(), io.BytesIO()
+    with warnings.catch_warnings(action="ignore"):  # Of glyphs that only the browser has.
+        figure.savefig(svg, format="svg", metadata={"Date": None})
+        figure.set_layout_engine("none")  # It is laid out already.
+        figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
+    return Plot(name, title, "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode(), pdf.getvalue())

@@ -6,9 +6,17 @@ from typing import Any, NamedTuple
 
 from ..data.json_files import read_json
 from ..errors import counted, some_of
+from ..storage.run_directory import INCIDENTAL, MAY_CHANGE
 from ..storage.saved_runs import SavedRun
 from .findings import Findings
-from .tables import SPLIT_TITLES
+from .tables import SPLIT_TITLES, Table
+
+# Paths of outputs, and flags that follow from others or change no score.
+UNINFORMATIVE = (
+    INCIDENTAL
+    | MAY_CHANGE
+    | {"bf16", "fp16", "do_eval", "do_predict", "save_steps", "save_strategy", "greater_is_better"}
+) - {*("model_name_or_path", "train_file", "average_with", "teacher", "hard_negatives_from", "candidates_from")}
 
 Series = list[tuple[float, float]]
 """(step, value) pairs."""
@@ -58,6 +66,22 @@ def describe_run(run: SavedRun) -> str:
         took = f"{seconds:.0f} s" if seconds < 120 else f"{seconds / 60:.0f} min"
         text += f" Training took {took} ({hardware.get('device')}, {hardware.get('precision')})."
     return text
+
+
+def differing_flags(runs: Mapping[str, SavedRun]) -> list[Table]:
+    """The flags in which the compared models differ, if any. A flag that a run's script lacks is blank there."""
+    flags = {name: run.flags for name, run in runs.items() if not run.members}
+    rows = [["flag", *flags]]
+    for flag in sorted({flag for own in flags.values() for flag in own} - UNINFORMATIVE):
+        values = [_shown(own[flag]) if flag in own else "" for own in flags.values()]
+        if len(set(filter(None, values))) > 1:
+            rows.append([f"--{flag}", *values])
+    return [Table("Flags that differ between the runs:", rows)] if len(rows) > 1 else []
+
+
+def _shown(value: Any) -> str:
+    words = value if isinstance(value, list) else [value]
+    return " ".join(_model_name(str(word)) for word in words) or "None"
 
 
 def _model_name(name: str) -> str:

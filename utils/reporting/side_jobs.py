@@ -11,15 +11,16 @@ from ..command_line import Flags, build
 from ..data.examples import digest
 from ..data.formats import LayoutArguments
 from ..data.json_files import read_json
-from ..errors import InputError, logger, some_of
+from ..errors import InputError, counted, logger, some_of
 from ..files import escape_formula, write_csv, write_text
 from ..pages.formats import read_gold, read_predictions
 from ..pages.metrics import official_scores
-from ..postprocess.held_out import joined_marks
+from ..postprocess.held_out import FEW_SHOT, HELD_OUT, joined_marks
 from ..postprocess.scoring import score_file
 from ..storage.run_directory import RunDirectory, read_finished
 from ..storage.saved_runs import SPLITS, check_directories
 from ..storage.upgrades import Record
+from .latex import latex
 from .tables import SPLIT_TITLES, Marks, Table, markdown
 
 MEASURES = {"f1": "F1", "exact_match": "EM", "long_f1": "long F1", "short_f1": "short F1"}
@@ -31,7 +32,7 @@ Scores = Mapping[str, Mapping[str, float]]
 
 
 def summarize(directories: Sequence[str], output_dir: str | None, overwrite: bool) -> str:
-    """The tables as Markdown. With an `output_dir` they are also written there, as results.md and results.csv."""
+    """The tables as Markdown. With an `output_dir` they are also written there, in four formats."""
     paths = [Path(name).expanduser() for name in directories]
     if len({path.resolve() for path in paths}) < len(paths):
         raise InputError("--summarize names one run twice, which would make the deviation look small.")
@@ -52,12 +53,17 @@ def summarize(directories: Sequence[str], output_dir: str | None, overwrite: boo
     }
     tables, rows = _tables(runs, marks)
     if output_dir:
+        from .report import write_tables_page  # matplotlib would double the time that --help takes.
+
         check_directories("--summarize", directories, output_dir)
-        inputs, files = {"scores": digest(runs)}, ["results.md", "results.csv"]
+        inputs, files = {"scores": digest(runs)}, ["results.md", "results.csv", "results.tex", "report.html"]
         with RunDirectory(Path(output_dir).expanduser(), "--summarize", {}, inputs, files) as directory:
             if directory.begin(overwrite):
                 write_text(directory.work / "results.md", markdown(tables))
                 write_csv(directory.work / "results.csv", [HEADER, *rows], "utf-8-sig")
+                write_text(directory.work / "results.tex", latex(tables))
+                heading = f"Mean and standard deviation over {counted(len(runs), 'runs')}"
+                write_tables_page(directory.work, directory.path.resolve().name, heading, tables)
                 directory.finish()
     return markdown(tables)
 
@@ -98,47 +104,38 @@ def _sizes(run: Scores) -> dict[str, float]:
 
 
 def _tables(runs: Sequence[Scores], marks: Marks) -> tuple[list[Table], list[list[str]]]:
-    """The tables of F1, and the spreadsheet's rows. Gains are over each run's own baseline, if it has one."""
-    models = list(marks)
+    """The tables, and the spreadsheet's rows. Gains are over each run's own baseline, if it has one."""
+    models, tables, rows = list(marks), [], []
     first, baseline = runs[0][models[0]], next((name for name in models if name.endswith(BASELINE)), None)
-    tables, rows = [], []
-    for split in SPLITS:
-        columns = {
-            prefix.removeprefix(f"{split}_"): prefix for prefix in _sizes(runs[0]) if prefix.startswith(f"{split}_")
-        }
-        columns |= {"pooled": split} if len(columns) > 1 else {}
-        for key, measure in MEASURES.items():
-            if f"{split}_{key}" not in first or (key == "f1" and f"{split}_long_f1" in first):
-                continue
-            means, gains = ({model: [model] for model in models} for _ in range(2))
-            for model, (dataset, prefix) in itertools.product(models, columns.items()):
-                values = [run[model][f"{prefix}_{key}"] for run in runs]
-                score, gain = _mean_and_deviation(values, "z.2f"), ["", ""]
-                if baseline:
-                    differences = [
-                        value - run[baseline][f"{prefix}_{key}"] for value, run in zip(values, runs, strict=True)
-                    ]
-                    gain = _mean_and_deviation(differences, "+z.2f")
-                means[model].append(f"{' ± '.join(filter(None, score))} {marks[model][prefix]}".rstrip())
-                gains[model].append(f"{' ± '.join(filter(None, gain))} {marks[model][prefix]}".rstrip())
-                rows.append(
-                    [
-                        split,
-                        measure,
-                        escape_formula(dataset),
-                        escape_formula(model),
-                        str(len(runs)),
-                        *score,
-                        *gain,
-                        marks[model][prefix],
-                    ]
-                )
-            title = f"{SPLIT_TITLES[split]} files, {{}}, mean ± standard deviation over {len(runs)} runs:"
-            if "F1" in measure:
-                tables.append(Table(title.format(measure), [["model", *columns], *means.values()]))
-            if "F1" in measure and baseline:
-                shown = [cells for model, cells in gains.items() if model != baseline]
-                tables.append(Table(title.format(f"gain in {measure} over {baseline}"), [["model", *columns], *shown]))
+    for split, key in itertools.product(SPLITS, MEASURES):
+        if f"{split}_{key}" not in first or (key == "f1" and f"{split}_long_f1" in first):
+            continue
+        prefixes = {prefix.partition("_")[2]: prefix for prefix in _sizes(runs[0]) if prefix.startswith(f"{split}_")}
+        prefixes |= {"pooled": split} if len(prefixes) > 1 else {}
+        columns = {dataset: (prefix, f"{prefix}_{key}") for dataset, prefix in prefixes.items()}
+        if all(f"{split}_{key}{HELD_OUT}" in run[models[0]] for run in runs):
+            columns["all, held out"] = split, f"{split}_{key}{HELD_OUT}"
+        means, gains = ({model: [model] for model in models} for _ in range(2))
+        for model, (dataset, (prefix, name)) in itertools.product(models, columns.items()):
+            score = _mean_and_deviation([run[model][name] for run in runs], "z.2f")
+            gain = (
+                _mean_and_deviation([run[model][name] - run[baseline][name] for run in runs], "+z.2f")
+                if baseline
+                else ["", ""]
+            )
+            own = "".join(mark for mark in marks[model][prefix] if mark == FEW_SHOT or not name.endswith(HELD_OUT))
+            for cells, figures in ((means[model], score), (gains[model], gain)):
+                cells.append(f"{' ± '.join(filter(None, figures))} {own}".rstrip())
+            rows.append(
+                [split, MEASURES[key], *map(escape_formula, (dataset, model)), str(len(runs)), *score, *gain, own]
+            )
+        files, over = f"{SPLIT_TITLES[split]} files", f"mean ± standard deviation over {len(runs)} runs:"
+        tables.append(Table(f"{files}, {MEASURES[key]}, {over}", [["model", *columns], *means.values()]))
+        if baseline:
+            shown = [cells for model, cells in gains.items() if model != baseline]
+            tables.append(
+                Table(f"{files}, gain in {MEASURES[key]} over {baseline}, {over}", [["model", *columns], *shown])
+            )
     return tables, rows
 
 

@@ -13,6 +13,8 @@ from ..storage.run_files import TABLES, files_of_stage
 from ..storage.saved_runs import SavedRun, check_directories, open_compared
 from .findings import Findings
 from .headline import finding, lead_tables
+from .latex import latex
+from .provenance import differing_flags
 from .tables import as_text, markdown, spreadsheet_rows
 
 
@@ -48,17 +50,18 @@ class Summary:
 
     def finish(self, answers: Answers, findings: Findings) -> None:
         """Write the answers, the tables and the report, and mark the run as done."""
-        from .report import render_report  # matplotlib would double the time that --help takes.
+        from .report import write_report  # matplotlib would double the time that --help takes.
 
         answers.write(self.path)
         comparisons = findings.comparisons + findings.left_out
         sentences = [f"{as_text(sentence)}\n" for sentence in (finding(findings), *findings.cautions)]
         lead = "\n".join(filter(None, [*sentences, markdown(lead_tables(findings))]))
-        tables = markdown([*findings.scores, *findings.intervals(comparisons), *findings.fitted])
-        write_text(self.path / TABLES, f"{lead}\n## All tables\n\n{tables}")
+        tables = [*findings.scores, *findings.intervals(comparisons), *findings.fitted, *differing_flags(findings.runs)]
+        write_text(self.path / TABLES, f"{lead}\n## All tables\n\n{markdown(tables)}")
+        write_text(self.path / "results.tex", latex([*lead_tables(findings), *tables]))
         rows = spreadsheet_rows(comparisons + [each for each in findings.headline if each.is_held_out], findings.marks)
         write_csv(self.path / "results.csv", rows, "utf-8-sig")  # The byte-order mark makes Excel read it as UTF-8.
-        write_text(self.path / "report.html", render_report(self.directory.path.resolve().name, findings))
+        write_report(self.path, self.directory.path.resolve().name, findings)
         facts = {
             "abstains": getattr(answers.model, "abstains", True),
             "scored_on": answers.model.members[0].record["inputs"],

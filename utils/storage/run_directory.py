@@ -42,10 +42,9 @@ INCIDENTAL = frozenset(
     log_level logging_steps logging_strategy logging_first_step save_total_limit per_device_eval_batch_size
     dataloader_num_workers local_rank keep_freed_memory""".split()  # noqa: SIM905
 )
-# These may also change while a run is unfinished. They are apart, since stored fingerprints cover them.
-MAY_CHANGE_UNFINISHED = frozenset(
-    ["max_piece_tokens", "push_to_hub", "hub_model_id", "hub_revision", "hub_private_repo"]
-)
+# These change no result either, but the hashes cover them.
+MAY_CHANGE = frozenset(["max_piece_tokens", "packing", "keep_checkpoints", "json"])
+MAY_CHANGE_UNFINISHED = frozenset(["push_to_hub", "hub_model_id", "hub_revision", "hub_private_repo"])
 
 
 def read_stored_json(path: Path, version: int) -> Record:
@@ -219,7 +218,7 @@ class RunDirectory:
             return None
         if earlier["stage"] != self.record["stage"]:
             return f"it is from {earlier['stage']}"
-        ignored = INCIDENTAL | {"json"} | ({"max_piece_tokens"} if earlier["is_finished"] else MAY_CHANGE_UNFINISHED)
+        ignored = INCIDENTAL | MAY_CHANGE | (set() if earlier["is_finished"] else MAY_CHANGE_UNFINISHED)
         for name, value in self.record["arguments"].items():  # A flag that only one of the two knows is no change.
             if name not in ignored and earlier["arguments"].get(name, value) != value:
                 return f"--{name} was {earlier['arguments'][name]} and is now {value}"

@@ -24,7 +24,10 @@ SAVED_MODEL = (*MODEL_FILES, "training_args.bin", "trainer_state.json", "train_r
 IN_A_CHECKPOINT = (*SAVED_MODEL, *ADAPTER_FILES, "optimizer.pt", "scheduler.pt", "scaler.pt", "rng_state*.pth")
 CHECKPOINTS = "checkpoint-[0-9]*"
 TABLES = "results.md"
-SUMMARIES = (DEFINITION, TABLES, "results.csv", "report.html")
+SUMMARIES = (DEFINITION, TABLES, "results.csv", "results.tex", "report.html")
+PLOTS = ["gains", "loss", "validation_f1", "reliability"] + [
+    f"{split}_{name}" for split in ("eval", "predict") for name in ("f1", "long_f1", "short_f1", "precision_recall")
+]
 ANSWERS = ("predictions.json", "nbest_predictions.json")
 LOGITS = ("logits.parquet", "pages.parquet", "scores.parquet")
 PASSAGES = "seen_passages.parquet"
@@ -34,7 +37,7 @@ CUT_SHORT = ".tmp??????"  # What safetensors leaves of a save that was killed.
 
 def files_of_stage(datasets: Mapping[str, Sequence[str]], saves_model: bool, is_summary: bool) -> list[str]:
     """Glob patterns of all that a stage may write, given the names of its datasets by split."""
-    patterns = [*SUMMARIES] if is_summary else [PASSAGES]
+    patterns = [*SUMMARIES, *(f"plots/{name}.pdf" for name in PLOTS)] if is_summary else [PASSAGES]
     if saves_model:
         patterns += [*SAVED_MODEL, *(f"{CHECKPOINTS}/{name}" for name in IN_A_CHECKPOINT)]
     for split in filter(datasets.get, ("eval", "predict")):

@@ -15,7 +15,6 @@ from .run_files import (
     DEFINITION,
     DONE,
     STARTED,
-    SUMMARIES,
     files_of_stage,
     matching,
     weights_fingerprint,
@@ -58,7 +57,11 @@ def upgrade_record(record: Record, folder: Path) -> Record:
     trained = bool(flags.get("do_train") or flags.get("average_with"))
     results = [read_json(path) for split in ("eval", "predict") if (path := folder / f"{split}_results.json").exists()]
     had_threshold = any(key.endswith("null_score_diff_threshold") for figures in results for key in figures)
-    patterns = [*SUMMARIES, *answers] if is_summary else files_of_stage(datasets, trained, is_summary=False)
+    patterns = (
+        [DEFINITION, "results.md", "results.csv", "report.html", *answers]
+        if is_summary
+        else files_of_stage(datasets, trained, is_summary=False)
+    )
     defaults = {
         "files": [pattern for pattern in patterns if any(folder.glob(pattern))],
         "code": {"fingerprint": None},

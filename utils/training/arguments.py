@@ -146,6 +146,7 @@ def resolve_defaults(
         flags["max_steps"] = -1
     if flags.get("every_occurrence") or flags.get("loss") == "every_occurrence":
         flags |= {"every_occurrence": True, "loss": flags.get("loss", "every_occurrence")}
+    flags.setdefault("keep_checkpoints", "save_total_limit" in given)
     if flags.get("page_input") == "whole":
         flags = WHOLE_PAGES | flags
     if flags.get("lora_rank"):
@@ -205,6 +206,7 @@ def _hardware_defaults(flags: Flags) -> Flags:
         "bf16": precision == "bf16",
         "fp16": precision == "fp16",
         "max_piece_tokens": 0 if flags.get("pad_to_max_length") else micro_batch_tokens,
+        "packing": flags.get("packing", not cpu) and not flags.get("pad_to_max_length"),
     }
 
 

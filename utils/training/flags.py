@@ -132,6 +132,16 @@ class RunArguments:
             f"If not given: {CPU_MICRO_BATCH_TOKENS} on a CPU, 0 on a GPU."
         },
     )
+    packing: bool | None = field(
+        default=None,
+        metadata={
+            "help": "Train on rows of several windows each. The result is the same. If not given, only on a GPU."
+        },
+    )
+    keep_checkpoints: bool = field(
+        default=False,
+        metadata={"help": "Keep checkpoint-N folders once the run has finished. --save_total_limit implies it."},
+    )
     pad_to_max_length: bool = field(default=False, metadata={"help": "Pad every window to --max_seq_length (slow)."})
     preprocessing_num_workers: int | None = field(default=None, metadata={"help": "Processes that cut windows."})
     overwrite_cache: bool = field(default=False, metadata={"help": "Cut the windows again even if they are cached."})

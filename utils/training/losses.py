@@ -1,7 +1,10 @@
 """The losses: a small function for each, and the tables that --loss chooses from.
 
-A loss is that of one window. It gets the window's logits and its columns, such as `start_position`, all without
-padding, so a loss cannot depend on what else is in the batch. The `Trainer` takes the mean over a batch's windows.
+A loss of your own is that of one window. It gets the window's logits and its columns, such as `start_position`, all
+without padding, so it cannot depend on what else is in the batch. The `Trainer` takes the mean over a batch's windows.
+
+The losses here are also marked `@batched`. They then get a whole batch at once, which a GPU needs: each tensor has a
+row for each window, logits are -inf at padding, and the result has a loss for each window.
 """
 
 from collections.abc import Callable, Mapping
@@ -13,7 +16,7 @@ from torch.nn import functional
 
 from ..data.examples import AnswerType
 from ..errors import InputError
-from ..models.batching import Batch, take_windows
+from ..models.batching import Batch, lengths_of, take_windows
 
 
 class WindowLogits(NamedTuple):
@@ -27,19 +30,32 @@ class WindowLogits(NamedTuple):
 Loss = Callable[[WindowLogits, Batch], Tensor]
 
 
+BATCHED: set[Loss] = set()
+
+
+def batched(loss: Loss) -> Loss:
+    """Mark a loss as one that is right for a padded batch too. Without the mark it is called for each window."""
+    BATCHED.add(loss)
+    return loss
+
+
+@batched
 def span_loss(logits: WindowLogits, window: Batch) -> Tensor:
     """-(log p_start(i) + log p_end(j)) / 2 for the gold span (i, j). Without one, both are the classification token."""
-    start = functional.cross_entropy(logits.start, window["start_position"])
-    end = functional.cross_entropy(logits.end, window["end_position"])
+    start = functional.cross_entropy(logits.start, window["start_position"], reduction="none")
+    end = functional.cross_entropy(logits.end, window["end_position"], reduction="none")
     return (start + end) / 2
 
 
+@batched
 def every_occurrence_loss(logits: WindowLogits, window: Batch) -> Tensor:
-    """-log(sum of p_start(i) * p_end(j) over the window's gold spans (i, j)) / 2."""
-    starts, ends = window["targets"][window["targets"][:, 0] >= 0].T
-    return -(logits.start.log_softmax(dim=0)[starts] + logits.end.log_softmax(dim=0)[ends]).logsumexp(dim=0) / 2
+    """-log(sum of p_start(i) * p_end(j) over the window's gold spans (i, j)) / 2. A span of -1 is padding."""
+    starts, ends = window["targets"].clamp(min=0).unbind(dim=-1)
+    spans = logits.start.log_softmax(dim=-1).gather(-1, starts) + logits.end.log_softmax(dim=-1).gather(-1, ends)
+    return -spans.masked_fill(window["targets"][..., 0] < 0, -torch.inf).logsumexp(dim=-1) / 2
 
 
+@batched
 def distillation_loss(logits: WindowLogits, window: Batch) -> Tensor:
     """-sum over tokens t of (q_start(t) log p_start(t) + q_end(t) log p_end(t)) / 2, for the target q.
 
@@ -47,21 +63,22 @@ def distillation_loss(logits: WindowLogits, window: Batch) -> Tensor:
     """
     if "token_target" not in window:
         return span_loss(logits, window)
-    start = functional.cross_entropy(logits.start, window["token_target"][:, 0])
-    end = functional.cross_entropy(logits.end, window["token_target"][:, 1])
-    return (start + end) / 2
+    log_p, q = torch.stack([logits.start, logits.end], dim=-1).log_softmax(dim=-2), window["token_target"]
+    return -(q * log_p.masked_fill(q == 0, 0)).sum(dim=(-2, -1)) / 2
 
 
+@batched
 def span_and_type_loss(logits: WindowLogits, window: Batch) -> Tensor:
     """QuesBELM's: -log p(type) - log p_start(i) - log p_end(j), the last two only if the window has the short span."""
     has_span = window["answer_type"] == AnswerType.SHORT
-    type_loss = functional.cross_entropy(cast(Tensor, logits.answer_type), window["answer_type"])
+    type_loss = functional.cross_entropy(cast(Tensor, logits.answer_type), window["answer_type"], reduction="none")
     return type_loss + has_span * 2 * span_loss(logits, window)
 
 
+@batched
 def whole_page_loss(logits: WindowLogits, window: Batch) -> Tensor:
     """The paper's baseline: all three terms in every window, so one without an answer points at [CLS]."""
-    type_loss = functional.cross_entropy(cast(Tensor, logits.answer_type), window["answer_type"])
+    type_loss = functional.cross_entropy(cast(Tensor, logits.answer_type), window["answer_type"], reduction="none")
     return type_loss + 2 * span_loss(logits, window)
 
 
@@ -78,6 +95,7 @@ def choose_loss(name: str | None, losses: Mapping[str, Loss]) -> Loss:
     return losses[name or next(iter(losses))]
 
 
+@batched
 def usual_loss(logits: WindowLogits, window: Batch) -> Tensor:
     """Whichever of the losses above fits the window's columns, for a `Trainer` that is given none."""
     if "targets" in window:
@@ -87,8 +105,15 @@ def usual_loss(logits: WindowLogits, window: Batch) -> Tensor:
 
 def window_losses(loss: Loss, spans: Tensor, types: Tensor | None, batch: Batch) -> Tensor:
     """(windows,) losses, from a padded batch and its logits."""
+    if loss in BATCHED:
+        found = loss(WindowLogits(spans[..., 0], spans[..., 1], types), batch)
+        if found.shape != spans.shape[:1]:
+            raise InputError(
+                "A loss that is marked @batched must give a loss for each window. Take the mark off yours."
+            )
+        return found
     losses = []
-    for row, length in enumerate(batch["attention_mask"].sum(dim=1).tolist()):
+    for row, length in enumerate(lengths_of(batch)):
         logits = WindowLogits(spans[row, :length, 0], spans[row, :length, 1], None if types is None else types[row])
         losses.append(loss(logits, take_windows(batch, row, length)))
     return torch.stack(losses)

@@ -95,6 +95,8 @@ class StopOnSigterm(TrainerCallback):
     def __init__(self, trainer: QuestionAnsweringTrainer) -> None:
         self.trainer = trainer
         self.signalled = self.stopping = False
+        # The processes ask each other after every step. Through a GPU, each would have to wait for that.
+        self._hosts = torch.distributed.new_group(backend="gloo") if trainer.args.world_size > 1 else None
 
     @contextmanager
     def listening(self) -> Iterator[None]:
@@ -114,8 +116,8 @@ class StopOnSigterm(TrainerCallback):
     def _anyone_signalled(self) -> bool:
         if self.trainer.args.world_size == 1:
             return self.signalled
-        flag = torch.tensor(int(self.signalled), device=self.trainer.args.device)
-        return bool(self.trainer.accelerator.reduce(flag, "sum"))
+        torch.distributed.all_reduce(flag := torch.tensor(int(self.signalled)), group=self._hosts)
+        return bool(flag)
 
     def on_step_end(self, args: Any, state: TrainerState, control: TrainerControl, **_: Any) -> None:
         """Stop here, unless the epoch ends: a resumed run would not make up for the epoch's validation."""

@@ -4,8 +4,9 @@ import copy
 import shutil
 import sys
 from contextlib import redirect_stdout
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 from transformers import Trainer, TrainingArguments
@@ -19,6 +20,7 @@ from ..storage.run_files import checkpoints_in, remove_checkpoint, weight_files
 TAKEN_OVER = {
     "save_total_limit": None,  # It would delete any folder named checkpoint-*.
     "push_to_hub": False,  # It would upload the whole directory, whose saved logits hold the data's text.
+    "logging_nan_inf_filter": False,  # It would wait for the device in every step, only to hide a loss of NaN.
     "hub_token": None,  # It would be saved in training_args.bin.
     "bf16_full_eval": False,  # These two would leave the model on the CPU. --precision stands in for them.
     "fp16_full_eval": False,
@@ -36,6 +38,8 @@ class SavingTrainer(Trainer):
     def __init__(self, *, args: TrainingArguments, **kwargs: Any) -> None:
         self._checkpoints_kept, args = args.save_total_limit, copy.copy(args)
         vars(args).update(TAKEN_OVER)
+        if args.device.type == "cuda" and args.dataloader_pin_memory:  # The host need not wait for a batch's copy.
+            args.accelerator_config = replace(cast(Any, args.accelerator_config), non_blocking=True)
         super().__init__(args=args, **kwargs)
 
     def save_final_model(self) -> None:

@@ -19,7 +19,15 @@ from ..reporting.tables import Table, markdown, stage_table
 from ..storage.lineage import Lineage, lineage_of
 from ..storage.logits import LOGITS_FILE, DatasetLogits, read_logits, write_logits
 from ..storage.run_directory import RunDirectory
-from ..storage.run_files import ADAPTER_FILES, DONE, TABLES, files_of_stage, weights_fingerprint
+from ..storage.run_files import (
+    ADAPTER_FILES,
+    DONE,
+    TABLES,
+    checkpoints_in,
+    files_of_stage,
+    remove_checkpoint,
+    weights_fingerprint,
+)
 from ..storage.saved_runs import SPLITS, SavedRun
 from .arguments import StageArguments
 from .messages import last_words
@@ -120,6 +128,9 @@ class Run:
                 write_model_card(card, self.path, self.directory.path)
                 if arguments.training.push_to_hub:
                     upload_model(arguments.training, self.name, self.path, card)
+            if arguments.training.do_train and not arguments.run.keep_checkpoints:
+                for folder in checkpoints_in(self.path):
+                    remove_checkpoint(folder)
             facts = self.facts | {"links": self._links(), "weights_fingerprint": self.weights}
             self.directory.finish(**facts, marks={"model": marks}, hardware=describe_hardware(arguments))
             table = stage_table(self.names, results, marks, " ".join(filter(None, self.notes)))

@@ -11,11 +11,12 @@ from accelerate.utils import gather_object
 from torch import Tensor, nn
 from tqdm.auto import tqdm
 
-from ..errors import DivergedError
-from ..models.batching import Batch, split_batch
+from ..errors import DivergedError, InputError
+from ..models.batching import Batch, lengths_of, split_batch
 from ..models.checkpoints import logits_function, model_logits
 from ..models.dropout import CheapDropout
 from ..models.inference import by_question, inference_batches, window_outputs
+from ..models.packing import can_pack, packed
 from ..models.window_tables import Windows
 from ..storage.logits import DatasetLogits
 from .losses import Loss, usual_loss, window_losses
@@ -27,7 +28,9 @@ class QuestionAnsweringTrainer(SavingTrainer):
     """Trains on windows with `loss`, in the order of `sampler`, which indexes `train_dataset`.
 
     `eval_dataset` is a list of `Windows`, whose logits `validate` scores. A batch is run as micro-batches of at most
-    `max_piece_tokens`, or whole if that is 0.
+    `max_piece_tokens`, or whole if that is 0. With `packing`, the encoder reads them as packed rows, if it can.
+
+    A step reads nothing back from the device, so that the host can prepare the next one meanwhile.
     """
 
     eval_dataset: Any
@@ -41,6 +44,7 @@ class QuestionAnsweringTrainer(SavingTrainer):
         max_piece_tokens: int,
         loss: Loss = usual_loss,
         cheap_dropout: bool = True,
+        packing: bool = False,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -48,8 +52,22 @@ class QuestionAnsweringTrainer(SavingTrainer):
         # A layer that is recomputed in the backward pass would draw its mask by torch's own method.
         recomputes = self.args.gradient_checkpointing or self.args.torch_compile
         self._dropout = CheapDropout if cheap_dropout and self.args.use_cpu and not recomputes else nullcontext
+        self.packing = packing and not self.args.torch_compile and can_pack(self.model)
         self.loss_is_scaled_for_ga = False
+        self._first_bad_step = torch.zeros((), dtype=torch.long, device=self.args.device)  # 0 while all are finite.
         self._validated: dict[int, list[DatasetLogits]] = {}
+
+    def train(self, *words: Any, **options: Any) -> Any:
+        """Train. If the memory runs out, the error names the flags that save some and keep the batch's size."""
+        try:
+            return super().train(*words, **options)
+        except torch.OutOfMemoryError:
+            tokens = self.max_piece_tokens // 2 or 2048
+            raise InputError(
+                f"The device has run out of memory. Start the same command with --max_piece_tokens {tokens}, which "
+                "runs each batch in parts and changes no result. If even one window does not fit, add "
+                "--gradient_checkpointing, or take a smaller model."
+            ) from None
 
     def _get_train_sampler(self, train_dataset: Any = None) -> Any:
         return self.sampler
@@ -68,18 +86,28 @@ class QuestionAnsweringTrainer(SavingTrainer):
             with nullcontext() if micro_batch is micro_batches[-1] else self.accelerator.no_sync(model):
                 losses.append(super().training_step(model, micro_batch, len(inputs["input_ids"])))
         loss = torch.stack(losses).sum()
-        if not loss.isfinite():  # Trainer would log 0 in its place, and go on.
+        is_first = ~loss.isfinite() & (self._first_bad_step == 0)
+        self._first_bad_step += is_first * (self.state.global_step + 1)
+        return loss
+
+    def _check_losses(self) -> None:
+        if step := int(self._first_bad_step):
             raise DivergedError(
-                f"The loss is {loss.item()} at step {self.state.global_step + 1}, so training stops. "
+                f"The loss is not finite at step {step}, so training stops. "
                 "Lower --learning_rate, try --precision fp32, or check a loss that you have changed."
             )
-        return loss
+
+    def _maybe_log_save_evaluate(self, *words: Any, **options: Any) -> None:
+        control = self.control
+        if control.should_log or control.should_save or control.should_evaluate or control.should_training_stop:
+            self._check_losses()
+        super()._maybe_log_save_evaluate(*words, **options)
 
     def compute_loss(
         self, model: nn.Module, inputs: Batch, return_outputs: bool = False, num_items_in_batch: Any = None
     ) -> Any:
         """A micro-batch's part of the mean loss over the `num_items_in_batch` windows of its batch."""
-        with self._dropout():
+        with self._dropout(), packed(self.model, lengths_of(inputs)) if self.packing else nullcontext():
             logits = model_logits(model, inputs)
         loss = window_losses(self.loss, *logits, inputs).sum() / (num_items_in_batch or len(inputs["input_ids"]))
         return (loss, logits) if return_outputs else loss
