@@ -18,7 +18,8 @@ SHARED=(--max_seq_length 112 --doc_stride 24 --empty_window_rate 0.08 --freeze_l
   --per_device_train_batch_size 12 --test_file "val=$DATA/oodomain_val" "train=$DATA/oodomain_train"
   --do_train --do_predict)
 
-for seed in ${SEEDS:-1 2 3}; do
+read -ra SEEDS <<<"${SEEDS:-1 2 3}"
+for seed in "${SEEDS[@]}"; do
   for schedule in constant linear; do
     RUN=$OUT/$schedule/seed_$seed
     # As in the paper, step 1 keeps the checkpoint that is best on the in-domain questions.
@@ -38,6 +39,7 @@ for seed in ${SEEDS:-1 2 3}; do
   done
 done
 for schedule in constant linear; do
-  evaluate run_ensemble.py --summarize "$OUT/$schedule"/seed_*/report --overwrite_output_dir \
+  RUNS=("${SEEDS[@]/#/$OUT/$schedule/seed_}")
+  evaluate run_ensemble.py --summarize "${RUNS[@]/%//report}" --overwrite_output_dir \
     --output_dir "$OUT/$schedule/summary"
 done
