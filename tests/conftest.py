@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from helpers import ENCODERS, PAGES, ROOT, SAMPLE, SMALL, run, write_lines
 
-SLOWEST_FILES = ["test_recipes.py", "test_package.py", "test_resuming.py", "test_run_training.py", "test_reader.py"]
+SLOWEST_FILES = ["test_package.py", "test_recipes.py", "test_notebook.py", "test_resuming.py", "test_run_training.py"]
 
 
 def pytest_collection_modifyitems(items):
@@ -21,11 +21,19 @@ def quick_garbage_collection():
     gc.freeze()
 
 
+@pytest.fixture(scope="session", autouse=True)
+def no_waiting_for_the_disk():
+    """fsync guards against a loss of power, which no test brings about. Scripts that are started anew still call it."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(os, "fsync", lambda descriptor: None)
+        yield
+
+
 @pytest.fixture(scope="module", autouse=True)
 def plots_only_where_they_are_read(request):
     """Rendering a report's plots takes longer than all the rest of a tiny stage. Elsewhere they are only built."""
     with pytest.MonkeyPatch.context() as patch:
-        if request.path.name not in ("test_report.py", "test_sweep.py"):
+        if request.path.name not in ("test_report.py", "test_sweep.py", "test_search.py"):
             patch.setattr(
                 "matplotlib.figure.Figure.savefig",
                 lambda figure, file, **_: None if hasattr(file, "write") else file.touch(),
