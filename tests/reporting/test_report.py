@@ -6,6 +6,7 @@ import os
 import re
 import shutil
 import subprocess
+from types import SimpleNamespace
 
 import pypdfium2
 import pytest
@@ -17,6 +18,7 @@ import run_quesbelm
 from utils.data.normalization import normalize_answer
 from utils.errors import InputError
 from utils.reporting.disagreements import marked_segments
+from utils.reporting.provenance import differing_flags
 
 HOSTILE = "</script><img src=x onerror=\"document.title='run'\"> {{7*7}}"
 
@@ -172,6 +174,15 @@ def test_the_report_shows_the_flags_that_differ_and_compared_runs_answers(runs, 
         ["", "2", "1"],
     )
     assert re.search(r"^(.*, )?c(, .*)?: ", page.locator("article ul").first.inner_text(), re.MULTILINE)
+
+
+def test_a_run_that_did_not_train_shows_no_rate():
+    flags = {"untouched": (False, 3e-6), "slow": (True, 1e-5), "fast": (True, 1e-4)}
+    runs = {
+        name: SimpleNamespace(members=(), flags={"do_train": trained, "learning_rate": rate})
+        for name, (trained, rate) in flags.items()
+    }
+    assert differing_flags(runs)[0].rows == [["flag", "slow", "fast"], ["--learning_rate", "1e-05", "0.0001"]]
 
 
 def compiled(folder):

@@ -71,6 +71,8 @@ def describe_run(run: SavedRun) -> str:
 def differing_flags(runs: Mapping[str, SavedRun]) -> list[Table]:
     """The flags in which the compared models differ, if any. A flag that a run's script lacks is blank there."""
     flags = {name: run.flags for name, run in runs.items() if not run.members}
+    # A run that did not train still records a rate and steps, which would only mislead beside those that were used.
+    flags = {name: own for name, own in flags.items() if own.get("do_train")} or flags
     rows = [["flag", *flags]]
     for flag in sorted({flag for own in flags.values() for flag in own} - UNINFORMATIVE):
         values = [_shown(own[flag]) if flag in own else "" for own in flags.values()]
