@@ -189,6 +189,7 @@ def compiled(folder):
     if not shutil.which("pdflatex"):
         pytest.fail("No pdflatex on PATH.") if os.environ.get("CI") else pytest.skip("No pdflatex on PATH.")
     subprocess.run(["pdflatex", "-halt-on-error", "-interaction=batchmode", "results.tex"], cwd=folder, check=True)
+    assert b"Overfull \\hbox" not in (folder / "results.log").read_bytes()
     return " ".join(
         text
         for page in pypdfium2.PdfDocument(folder / "results.pdf")

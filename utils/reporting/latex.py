@@ -14,8 +14,9 @@ ESCAPES = str.maketrans(
 PREAMBLE = r"""\documentclass{article}
 \usepackage[T1]{fontenc}
 \usepackage[landscape, margin=2cm]{geometry}
-\usepackage{booktabs}
+\usepackage{booktabs, graphicx}
 """
+SHRINK_IF_TOO_WIDE = r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"
 
 
 def latex(tables: Sequence[Table]) -> str:
@@ -34,9 +35,9 @@ def latex(tables: Sequence[Table]) -> str:
 def _table(table: Table) -> str:
     header, *rows = (" & ".join(map(_escaped, row)) + r" \\" for row in table.rows)
     caption = _escaped(f"{table.title.rstrip(':.')}. {table.notes}".strip())
-    lines = [r"\begin{table}[!htp]", r"\centering\small", rf"\caption{{{caption}}}"]
+    lines = [r"\begin{table}[!htp]", r"\centering\small", rf"\caption{{{caption}}}", SHRINK_IF_TOO_WIDE]
     lines += [rf"\begin{{tabular}}{{l{'r' * (len(table.rows[0]) - 1)}}}", r"\toprule", header, r"\midrule", *rows]
-    return "\n".join([*lines, r"\bottomrule", r"\end{tabular}", r"\end{table}", ""])
+    return "\n".join([*lines, r"\bottomrule", r"\end{tabular}}", r"\end{table}", ""])
 
 
 def _escaped(text: str) -> str:
