@@ -7,6 +7,10 @@
 Or many, from JSON Lines of {"question": ..., "context": ...} or of Natural Questions pages, to JSON Lines:
 
     python run_answer.py --model runs/ensemble < questions.jsonl > answers.jsonl
+
+Or pages, to the official predictions and Kaggle's file:
+
+    python run_answer.py --model runs/stack --input_file pages.jsonl.gz --output_dir runs/kaggle
 """
 
 from collections.abc import Sequence
@@ -14,6 +18,7 @@ from collections.abc import Sequence
 from utils.command_line import Parser
 from utils.errors import leaves_work_to_first_process, run_script
 from utils.serving.answering import AskingArguments, answer_many, answer_one, asking_arguments
+from utils.serving.submitting import submit_pages
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -21,8 +26,13 @@ def main(argv: Sequence[str] | None = None) -> None:
     arguments = asking_arguments(Parser(__doc__, [AskingArguments]).given_flags(argv))
     if leaves_work_to_first_process():
         return
-    for line in answer_many(arguments) if arguments.question is None else [answer_one(arguments)]:
-        print(line, flush=True)
+    if arguments.question is not None:
+        print(answer_one(arguments), flush=True)
+    elif arguments.output_dir:
+        print(submit_pages(arguments))
+    else:
+        for line in answer_many(arguments):
+            print(line, flush=True)
 
 
 if __name__ == "__main__":

@@ -16,7 +16,7 @@ from utils.command_line import Parser, build
 from utils.data.examples import digest
 from utils.data.formats import ENCODING_HELP
 from utils.data.json_files import read_json
-from utils.errors import leaves_work_to_first_process, run_script
+from utils.errors import InputError, leaves_work_to_first_process, run_script
 from utils.pages.saved_runs import ReaderLogits
 from utils.pages.stack import STACKINGS, Stack, StackingArguments
 from utils.postprocess.combiner import build_rows
@@ -40,7 +40,13 @@ class StackArguments(SummaryArguments):
     numbers: str | None = field(
         default=None, metadata={"help": "Fit nothing: take the method, weights and thresholds of this ensemble.json."}
     )
+    name: str = field(default=Stack.ROW, metadata={"help": "What the stack's row is called in the tables."})
     encoding: str | None = field(default=None, metadata={"help": ENCODING_HELP})
+
+    def __post_init__(self) -> None:
+        reserved = self.name in ("", FIRST_PARAGRAPH, *Stack.RIVALS)
+        if reserved or self.name.endswith("(baseline)") or self.name.startswith("without "):
+            raise InputError(f"--name {self.name!r} could be mistaken for another row. Choose another.")
 
 
 FLAGS = [StackArguments, StackingArguments, SummarizeArguments, ScoreArguments]
@@ -73,7 +79,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         # 4. Score it beside the first paragraph, each reader, the plain average and any compared runs.
         methods = ["average"] if args.method != "average" and len(args.readers) > 1 and not ready else []
         trivial = {FIRST_PARAGRAPH: stack.first_paragraphs(logits)}
-        rows = build_rows(answers, logits, others, bool(args.baseline), methods, trivial)
+        rows = build_rows(answers, logits, others, bool(args.baseline), methods, trivial, args.name)
 
         # 5. Save what Reader needs to answer in the same way, and report.
         stack.save(summary.path)

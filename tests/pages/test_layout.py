@@ -1,10 +1,13 @@
 """What a model reads of a candidate: its headings, and a table row by row."""
 
+from unittest.mock import Mock
+
 import pytest
 from helpers import page
 
 from utils.models.arguments import WindowArguments
 from utils.models.windows import Windower
+from utils.pages import layout
 from utils.pages.candidates import OpenPage
 from utils.pages.examples import training_answer
 from utils.pages.formats import parse_page
@@ -47,6 +50,29 @@ def test_a_cell_has_its_columns_header_also_beside_a_cell_that_spans_rows():
         "Title : <Table> <Tr> Year ; Winner <Tr> Year : 1985 ; Winner : Mira <Tr> Winner : Jon ; again"
     )
     assert read(found, 2).context == "Title : <Tr> Year : 1985 ; Winner : Mira"
+
+
+def test_rows_read_as_in_their_table_in_any_order_and_cost_no_more_for_a_longer_one(monkeypatch):
+    def table(count):
+        inner = f"<Table> {row('Age', 'Club', tag='Th')} {row('9', 'Oslo')} </Table>"
+        rows = [row(1900 + year, "Mira") for year in range(count)]
+        heads = row("Year", "Winner", tag="Th"), row("Day", "Loser", tag="Th")
+        return opened("<Table>", heads[0], *rows, row("x", inner), heads[1], row("Monday", "Jon"), "</Table>")
+
+    found = table(1)
+    contexts = [read(found, number).context.removeprefix("Title : <Tr> ") for number in (8, 6, 3, 2)]
+    assert contexts == [
+        "Day : Monday ; Loser : Jon",
+        "Age : 9 ; Club : Oslo",
+        "Year : x ; Winner : Age Club 9 Oslo",
+        "Year : 1900 ; Winner : Mira",
+    ]
+    looked_at = Mock(side_effect=layout.tag_of)
+    monkeypatch.setattr(layout, "tag_of", looked_at)
+    found = table(100)
+    for number in reversed(range(len(found.page.candidates))):
+        read(found, number)
+    assert looked_at.call_count < 5 * len(found.tokens)
 
 
 @pytest.mark.parametrize("family", ["bert", "roberta"])

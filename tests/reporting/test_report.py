@@ -154,6 +154,23 @@ def test_the_stacks_report(trained, tmp_path, open_report):
     assert page.locator("th", has_text="without bert").count() == 4
 
 
+def test_the_papers_table_at_both_thresholds_under_the_users_name(trained, tmp_path):
+    flags = {"readers": trained / "bert", "long_threshold": 0, "output_dir": tmp_path}
+    with pytest.raises(InputError, match="another row"):
+        run(run_quesbelm, **flags, name="first paragraph")
+    run(run_quesbelm, **flags, name="Ours & co")
+    rows = spreadsheet(tmp_path)
+    # Four pages have a long answer, and all four are right. With no threshold a fifth is answered too.
+    measures = [f"long {name}{best}" for best in ("", ", best threshold") for name in ("precision", "recall", "F1")]
+    found = [rows["predict", measure, "pages", "Ours & co"] for measure in measures]
+    assert [row["score"] for row in found] == ["80.00", "100.00", "88.89", "100.00", "100.00", "100.00"]
+    assert found[-1]["fitted"] == "yes"
+    for file, name in {"results.md": "Ours & co", "results.tex": r"Ours \& co"}.items():
+        fitted, best = (tmp_path / file).read_text("utf-8").split("Test pages: pages")[1:]
+        figures = [re.findall(r"[\d.]+", table.split(name)[1])[:2] for table in (fitted, best)]
+        assert figures == [["80.0", "100.0"], ["100.0", "100.0"]]
+
+
 def test_a_long_context_is_shortened_between_words():
     [(shown, _)] = marked_segments("context " * 500, [])
     assert set(shown.split()) == {"context", "[…]"} and len(shown) < 610

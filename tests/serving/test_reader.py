@@ -184,13 +184,12 @@ def test_pages_and_plain_text_with_a_stack(stack):
 def test_real_pages_get_the_stacks_answers_after_a_move(trained, real_data, tmp_path):
     data, here = real_data / "nq/dev_pages.original.jsonl.gz", shutil.copytree(trained, tmp_path / "here")
     flags = SMALL | {"test_file": f"dev={data}", "top_level_only": True, "max_seq_length": 384}
-    cuts = {"ranker": {}, "first": {"candidates_from": here / "ranker", "top_k": 10}}
+    cuts = {"ranker": {}, "first": {"candidates_from": here / "ranker", "top_k": 10, "max_seq_length": 128}}
     cuts["second"] = {"candidates_from": here / "first", "top_k": 4}
     for name, cut in cuts.items():
         run(
             run_expert,
-            **flags,
-            **cut,
+            **flags | cut,
             model_name_or_path=here / ("roberta" if name == "first" else "bert"),
             output_dir=here / name,
         )
@@ -202,6 +201,8 @@ def test_real_pages_get_the_stacks_answers_after_a_move(trained, real_data, tmp_
     for ours, theirs in zip(found, load(moved / "stack/predict/dev/predictions.json")["predictions"], strict=True):
         scores = {key: pytest.approx(value, abs=1e-4) for key, value in theirs.items() if key.endswith("score")}
         assert ours["prediction"] == theirs | scores
+    run(run_answer, model=moved / "stack", input_file=data, precision="fp32", output_dir=tmp_path / "kaggle")
+    assert load(tmp_path / "kaggle/predictions.json") == {"predictions": [each["prediction"] for each in found]}
 
 
 def test_one_question_is_shown_in_its_passage(reader, tiny_model, stack, tmp_path, capsys):

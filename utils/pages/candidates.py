@@ -13,7 +13,7 @@ from ..files import file_hash
 from ..numerics import Ints
 from .cache import PageSet
 from .examples import Answer, Headings, Page, Place, training_answer
-from .layout import MARKUP, as_layout, bare_words, in_place
+from .layout import MARKUP, PageLayout, as_layout, bare_words
 
 PageInput = Literal["candidates", "whole", "bare"]
 """What a model reads: each candidate in its place, the whole page, or as in version 0.1 only a candidate's words."""
@@ -32,6 +32,7 @@ class OpenPage:
     def __init__(self, page: Page, page_input: PageInput) -> None:
         self.page, self.page_input, self.tokens = page, page_input, page.text.split(" ")
         self.headings = Headings(self.tokens)
+        self.layout = PageLayout(self.tokens, self.headings)
 
     def place(self, candidate: int) -> Place:
         """The range of a candidate, or of the WHOLE_PAGE."""
@@ -41,7 +42,7 @@ class OpenPage:
         """A candidate or the WHOLE_PAGE as an example, and the token in the page of each of its words."""
         start, end = self.place(candidate)[:2]
         if self.page_input == "candidates":
-            words, numbers, pieces = in_place(self.tokens, self.headings, start, end)
+            words, numbers, pieces = self.layout.in_place(start, end)
             starts = tuple(word_offsets(words)[list(pieces), 0].tolist())
             return replace(candidate_example(self.page, candidate, words, numbers, gold), pieces=starts), numbers
         words, numbers = candidate_words(self.tokens, start, end)

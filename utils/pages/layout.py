@@ -8,8 +8,9 @@ The candidate scores as its best window, so evidence in any row counts for the w
 
 import itertools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 from .examples import Headings, tag_of
@@ -56,28 +57,54 @@ def as_layout(pieces: Sequence[Words]) -> Layout:
     return Layout([word for word, _ in words], [number for _, number in words], starts)
 
 
-def in_place(
-    tokens: Sequence[str],
-    headings: Headings,
-    start: int,
-    end: int,
-) -> Layout:
-    """The candidate with these tokens."""
-    titles = headings.above(start)
-    lead_in = [word for title in titles for word in (*title, ":" if title is titles[-1] else "-")]
-    kind = tag_of(tokens[start])
-    if kind == "Table":
-        lead_in, parts = [*lead_in, "<Table>"], list(_rows(tokens, start, end))
-    elif kind == "Tr":
-        parts = list(_rows(tokens, _table_of(tokens, start), end))[-1:]
-    else:
-        parts = _items(bare_words(tokens, start, end))
-    pieces: list[Words] = [[]]
-    for part in parts:
-        if pieces[-1] and len(pieces[-1]) + len(part) > WORDS_A_PIECE and len(pieces[-1]) > 1:
-            pieces.append([])
-        pieces[-1] += part
-    return as_layout([_added(lead_in) + piece for piece in pieces])
+class PageLayout:
+    """Lays out the candidates of one page. A table is read once for all its rows, and not again for each."""
+
+    def __init__(self, tokens: Sequence[str], headings: Headings) -> None:
+        self.tokens, self.headings = tokens, headings
+        self._above_row: dict[int, _Columns] = {}
+
+    def in_place(self, start: int, end: int) -> Layout:
+        """The candidate with these tokens."""
+        titles = self.headings.above(start)
+        lead_in = [word for title in titles for word in (*title, ":" if title is titles[-1] else "-")]
+        kind = tag_of(self.tokens[start])
+        if kind == "Table":
+            lead_in, parts = [*lead_in, "<Table>"], _rows(self.tokens, start, end, _Columns())
+        elif kind == "Tr":
+            parts = _rows(self.tokens, start, end, self._columns_above(start))[-1:]
+        else:
+            parts = _items(bare_words(self.tokens, start, end))
+        pieces: list[Words] = [[]]
+        for part in parts:
+            if pieces[-1] and len(pieces[-1]) + len(part) > WORDS_A_PIECE and len(pieces[-1]) > 1:
+                pieces.append([])
+            pieces[-1] += part
+        return as_layout([_added(lead_in) + piece for piece in pieces])
+
+    def _columns_above(self, row: int) -> "_Columns":
+        """What the rows above this one have set. Nothing, if it is in no table."""
+        if row in self._tables and row not in self._above_row:
+            columns, table = _Columns(), self._tables[row]
+            for number, cells in _cells(self.tokens, table[0], table[-1] + 1):
+                self._above_row[number] = columns
+                columns = _row(number, cells, columns)[1]
+        return self._above_row.get(row, _Columns())
+
+    @cached_property
+    def _tables(self) -> dict[int, list[int]]:
+        """For the first token of each row: that of its table, and then those of all the table's rows."""
+        tables: dict[int, list[int]] = {}
+        still_open: list[list[int]] = []
+        for number, tag in enumerate(map(tag_of, self.tokens)):
+            if tag == "Table":
+                still_open.append([number])
+            elif tag == "/Table" and still_open:
+                still_open.pop()
+            elif tag == "Tr" and still_open:
+                tables[number] = still_open[-1]
+                tables[number].append(number)
+        return tables
 
 
 def _added(words: Sequence[str]) -> Words:
@@ -90,16 +117,6 @@ def _items(words: Words) -> list[Words]:
     return [words[first:last] for first, last in itertools.pairwise(starts)]
 
 
-def _table_of(tokens: Sequence[str], row: int) -> int:
-    """The first token of the table that a row is in, since its headers are there. The row's own if it is in none."""
-    depth = 0
-    for number in reversed(range(row)):
-        tag = tag_of(tokens[number])
-        if (depth := depth + (tag == "Table") - (tag == "/Table")) > 0:
-            return number
-    return row
-
-
 @dataclass
 class _Cell:
     is_header: bool
@@ -108,27 +125,42 @@ class _Cell:
     words: Words = field(default_factory=list)
 
 
-def _rows(tokens: Sequence[str], start: int, end: int) -> Iterator[Words]:
-    """Each row's words, with its column's header before each cell. A row of only headers sets those."""
-    headers: dict[int, list[str]] = {}
-    taken_until: dict[int, int] = {}  # For a column, the first row that a cell from above no longer covers.
-    for row, (number, cells) in enumerate(_cells(tokens, start, end)):
-        sets_headers = len(cells) > 1 and all(cell.is_header or not cell.words for cell in cells)
-        words, column, after_header = [("<Tr>", number)], 0, False
-        for cell in cells:
-            while taken_until.get(column, 0) > row:
-                column += 1
-            covered = range(column, column + cell.columns)
-            taken_until |= dict.fromkeys(covered, row + cell.rows)
-            if sets_headers:
-                headers |= {key: [word for word, _ in cell.words[:LONGEST_HEADER]] for key in covered}
-            if cell.words:
-                header = [] if sets_headers or len(cells) == 1 else headers.get(column, [])
-                gap = [] if len(words) == 1 else [":" if after_header and not header else ";"]
-                words += _added(gap + ([*header, ":"] if header else [])) + cell.words
-                after_header = cell.is_header and not sets_headers
-            column += cell.columns
-        yield words
+@dataclass(frozen=True)
+class _Columns:
+    """What a table's rows hand down to the next one."""
+
+    headers: dict[int, list[str]] = field(default_factory=dict)
+    taken_for: dict[int, int] = field(default_factory=dict)  # How many more rows a cell from above covers.
+
+
+def _rows(tokens: Sequence[str], start: int, end: int, columns: _Columns) -> list[Words]:
+    """The words of each row among these tokens."""
+    rows = []
+    for number, cells in _cells(tokens, start, end):
+        words, columns = _row(number, cells, columns)
+        rows.append(words)
+    return rows
+
+
+def _row(number: int, cells: Sequence[_Cell], above: _Columns) -> tuple[Words, _Columns]:
+    """A row's words, with its column's header before each cell. A row of only headers sets those."""
+    sets_headers = len(cells) > 1 and all(cell.is_header or not cell.words for cell in cells)
+    headers, taken_for = dict(above.headers) if sets_headers else above.headers, dict(above.taken_for)
+    words, column, after_header = [("<Tr>", number)], 0, False
+    for cell in cells:
+        while column in taken_for:
+            column += 1
+        covered = range(column, column + cell.columns)
+        taken_for |= dict.fromkeys(covered, cell.rows)
+        if sets_headers:
+            headers |= {key: [word for word, _ in cell.words[:LONGEST_HEADER]] for key in covered}
+        if cell.words:
+            header = [] if sets_headers or len(cells) == 1 else headers.get(column, [])
+            gap = [] if len(words) == 1 else [":" if after_header and not header else ";"]
+            words += _added(gap + ([*header, ":"] if header else [])) + cell.words
+            after_header = cell.is_header and not sets_headers
+        column += cell.columns
+    return words, _Columns(headers, {key: rows - 1 for key, rows in taken_for.items() if rows > 1})
 
 
 def _cells(tokens: Sequence[str], start: int, end: int) -> list[tuple[int, list[_Cell]]]:

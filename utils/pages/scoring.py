@@ -131,8 +131,9 @@ def _figures(datasets: Sequence[AnsweredPages], thresholds: Thresholds, scorer: 
     figures: dict[str, float] = {"samples": len(pairs)}
     for kind, threshold in thresholds.items():
         point = at_threshold(outcomes(datasets, kind), threshold)
-        figures |= {f"{kind}_{name}": 100 * getattr(point, name) for name in ("precision", "recall", "f1")}
-        figures[f"{kind}_best_f1"] = 100 * official[f"{kind}-best-threshold-f1"]
+        for name in ("precision", "recall", "f1"):
+            figures[f"{kind}_{name}"] = 100 * getattr(point, name)
+            figures[f"{kind}_best_{name}"] = 100 * official[f"{kind}-best-threshold-{name}"]
     figures["f1"] = (figures["long_f1"] + figures["short_f1"]) / 2
     kept = [
         page.is_whole
@@ -149,7 +150,7 @@ def write_page_split(
     directory: Path, split: str, datasets: Sequence[AnsweredPages], results: dict[str, float], thresholds: Thresholds
 ) -> None:
     """Write each dataset's predictions and n-best lists, the split's scores, and Kaggle's file if needed."""
-    submission: list[tuple[str, str]] = []
+    unlabelled: list[tuple[str, Answer]] = []
     for dataset in datasets:
         answers = dict(zip((page.id for page in dataset.pages), dataset.answers, strict=True))
         n_best = {
@@ -165,10 +166,16 @@ def write_page_split(
         write_json(directory / split / dataset.name / "predictions.json", official, indent=None)
         write_json(directory / split / dataset.name / "nbest_predictions.json", n_best, indent=None)
         if not dataset.labelled:
-            submission += [row for pair in answers.items() for row in _kaggle_rows(*pair, thresholds)]
-    if submission:
-        write_submission(directory / split, ("example_id", "PredictionString"), submission)
+            unlabelled += answers.items()
+    if unlabelled:
+        write_kaggle_file(directory / split, unlabelled, thresholds)
     write_json(directory / f"{split}_results.json", results)
+
+
+def write_kaggle_file(folder: Path, answers: Sequence[tuple[str, Answer]], thresholds: Thresholds) -> None:
+    """Write `submission.csv` from pages' ids and answers. Those below the thresholds are left blank."""
+    rows = [row for pair in answers for row in _kaggle_rows(*pair, thresholds)]
+    write_submission(folder, ("example_id", "PredictionString"), rows)
 
 
 def _kaggle_rows(page_id: str, answer: Answer, thresholds: Thresholds) -> Iterator[tuple[str, str]]:

@@ -136,10 +136,12 @@ def build_rows(
     has_baseline: bool,
     methods: Sequence[str] = (),
     trivial: Mapping[str, Answers] | None = None,
+    own_name: str | None = None,
 ) -> Rows:
     """Set a combination's `answers` beside each member alone, other `methods`, and `others`: runs or combinations."""
     model, count = answers.model, len(logits.runs)
-    names = short_names([*logits.runs, *others], taken=[model.ROW, *model.RIVALS, *(trivial or ())])
+    own_name = own_name or model.ROW
+    names = short_names([*logits.runs, *others], taken=[own_name, *model.RIVALS, *(trivial or ())])
     if has_baseline:
         names[count] += " (baseline)"
     rows = dict(trivial or {})
@@ -152,7 +154,7 @@ def build_rows(
         else:
             rows[name] = model.load(other.path).predict(own)
     rows |= {names[member]: model.rival(logits.only([member]), model.PLAIN) for member in range(count)}
-    rows |= {method: model.rival(logits, method) for method in methods} | {model.ROW: answers}
+    rows |= {method: model.rival(logits, method) for method in methods} | {own_name: answers}
     without_one = {f"without {name}": row for name, row in zip(names, model.without_each(logits), strict=False)}
     best = max(names[:count], key=lambda name: rows[name].results.get("eval_f1", 0))
     runs = dict(zip(names[count:] + names[:count], [*others, *logits.runs], strict=True))

@@ -32,6 +32,7 @@ class Findings:
     twins: Sequence[str] = ()  # The member of an ensemble of one, which is no rival.
     note: str = ""  # How the answers were scored.
     scores: list[Table] = field(default_factory=list)
+    spreadsheet: list[list[str]] = field(default_factory=list)  # Rows of results.csv that have no interval.
     comparisons: list[Comparison] = field(default_factory=list)  # With the baseline, or else the best member.
     left_out: list[Comparison] = field(default_factory=list)  # Of the combination less one member, with the whole.
     fitted: list[Table] = field(default_factory=list)

@@ -11,13 +11,12 @@ from ..pages.examples import Answer, Place, training_answer
 from ..pages.logits import ReadCandidate
 from ..pages.metrics import JUDGES, at_threshold, curve
 from ..pages.scoring import AnsweredPages, Thresholds, outcomes
-from ..pages.stack import Stack
 from ..postprocess.combiner import Answers, Rows
 from ..storage.saved_runs import SPLITS
 from .disagreements import ModelAnswer, evenly_spaced, make_case
 from .findings import Curves, Findings
 from .intervals import Comparison, compare
-from .tables import Table, page_tables
+from .tables import Table, page_spreadsheet_rows, page_tables
 
 FIRST_PARAGRAPH = "first paragraph"
 MOST_CURVE_POINTS = 400
@@ -25,7 +24,8 @@ MOST_CURVE_POINTS = 400
 
 def stack_findings(rows: Rows) -> Findings:
     """Tables, intervals, curves and cases of a stack and its rivals."""
-    findings, answers, readers = Findings.of(rows, "pages", compare_page_rows), rows.compared[Stack.ROW], rows.members
+    findings = Findings.of(rows, "pages", compare_page_rows)
+    answers, readers = rows.compared[findings.combined], rows.members
     stack, length = answers.model, answers.model.settings.max_answer_length
     findings.setting = (
         f"The method is {stack.method}, and an answer has at most {counted(length, 'words')}. "
@@ -37,6 +37,7 @@ def stack_findings(rows: Rows) -> Findings:
         )
         datasets = [dataset.name for dataset in answers.answered[split]]
         findings.scores += page_tables(split, datasets, findings.results, findings.marks, note)
+        findings.spreadsheet += page_spreadsheet_rows(split, datasets, findings.results, findings.marks)
         findings.curves[split] = page_curves(split, rows.compared)
         for kind in JUDGES:  # The test pages come last, and so are the ones shown.
             given = [(each.score, each.correct) for each in outcomes(answers.answered[split], kind) if each.answered]

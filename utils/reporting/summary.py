@@ -60,7 +60,8 @@ class Summary:
         write_text(self.path / TABLES, f"{lead}\n## All tables\n\n{markdown(tables)}")
         write_text(self.path / "results.tex", latex([*lead_tables(findings), *tables]))
         rows = spreadsheet_rows(comparisons + [each for each in findings.headline if each.is_held_out], findings.marks)
-        write_csv(self.path / "results.csv", rows, "utf-8-sig")  # The byte-order mark makes Excel read it as UTF-8.
+        # The byte-order mark makes Excel read it as UTF-8.
+        write_csv(self.path / "results.csv", [*rows, *findings.spreadsheet], "utf-8-sig")
         write_report(self.path, self.directory.path.resolve().name, findings)
         facts = {
             "abstains": getattr(answers.model, "abstains", True),

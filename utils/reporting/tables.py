@@ -1,5 +1,6 @@
 """Tables of scores, as Markdown that also reads well in a terminal, and as rows for a spreadsheet."""
 
+import itertools
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -11,6 +12,10 @@ from ..files import escape_formula
 from ..postprocess.held_out import CHOSEN, FEW_SHOT, HELD_OUT, LEAKED, MARKS, joined_marks
 from .intervals import FEWEST_UNITS, POOLED, Comparison, Estimate
 
+BEST_THRESHOLDS = (
+    "Each row has the thresholds that are best for these very pages, so it is optimistic. "
+    "The official scorer and the paper report this."
+)
 SPLIT_TITLES = {"eval": "Validation", "predict": "Test"}
 ESCAPES = str.maketrans({"&": "&amp;", "<": "&lt;", "\n": " ", "\r": " "} | {sign: f"\\{sign}" for sign in "\\|[*`"})
 
@@ -154,28 +159,57 @@ def spreadsheet_rows(comparisons: Iterable[Comparison], marks: Marks) -> Iterato
                 if (names := (split, measure, shown_name(dataset), model)) not in done:
                     done.add(names)
                     found = marks_of(comparison.marks(marks), split, model, dataset)
-                    few_shot, fitted, leaked = ("yes" if mark in found else "no" for mark in (FEW_SHOT, CHOSEN, LEAKED))
-                    figures = ("" if math.isnan(figure) else f"{figure:z.2f}" for figure in estimate)
-                    yield [*map(escape_formula, (*names, comparison.reference)), few_shot, fitted, *figures, leaked]
+                    yield _spreadsheet_row((*names, comparison.reference), found, estimate)
+
+
+def _spreadsheet_row(names: Sequence[str], marks: str, estimate: Estimate) -> list[str]:
+    few_shot, fitted, leaked = ("yes" if mark in marks else "no" for mark in (FEW_SHOT, CHOSEN, LEAKED))
+    figures = ("" if math.isnan(figure) else f"{figure:z.2f}" for figure in estimate)
+    return [*map(escape_formula, names), few_shot, fitted, *figures, leaked]
 
 
 def page_tables(
     split: str, datasets: Sequence[str], results: Mapping[str, Mapping[str, float]], marks: Marks, note: str = ""
 ) -> list[Table]:
-    """The paper's table for each scored dataset, with a row for each model in `results`."""
+    """The paper's Table II for each scored dataset, at the fitted thresholds and at the best ones."""
     *_, last = results.values()  # The stage's own row. A baseline may have read other candidates.
-    keys = [f"{kind}_{name}" for kind in ("long", "short") for name in ("precision", "recall", "f1")]
     tables = []
-    for name, prefix in scored_groups(split, datasets, last).items():
+    for (name, prefix), is_best in itertools.product(scored_groups(split, datasets, last).items(), (False, True)):
+        keys = page_measures(is_best)
         rows = [["model", "long P", "long R", "long F1", "short P", "short R", "short F1"]]
         for model, figures in results.items():
             cells = {key: f"{figures[f'{prefix}_{key}']:.1f}" for key in keys}
             rows.append(
                 [model, *(marked(cells[key], marks, split, model, name) if "f1" in key else cells[key] for key in keys)]
             )
-        title = f"{SPLIT_TITLES[split]} pages: {shown_name(name)}, {counted(last[f'{prefix}_samples'], 'pages')}."
-        tables.append(Table(f"{title} {cut_note(prefix, last)}".strip(), rows, note))
+        title = f"{SPLIT_TITLES[split]} pages: {shown_name(name)}, {counted(last[f'{prefix}_samples'], 'pages')}"
+        if is_best:
+            tables.append(Table(f"{title}, at the best thresholds.", rows, BEST_THRESHOLDS))
+        else:
+            tables.append(Table(f"{title}. {cut_note(prefix, last)}".strip(), rows, note))
     return tables
+
+
+def page_measures(is_best: bool) -> dict[str, str]:
+    """The keys of long and short precision, recall and F1 in a row's results, each with its name in `results.csv`."""
+    return {
+        f"{kind}{'_best' * is_best}_{key}": f"{kind} {name}{', best threshold' * is_best}"
+        for kind in ("long", "short")
+        for key, name in {"precision": "precision", "recall": "recall", "f1": "F1"}.items()
+    }
+
+
+def page_spreadsheet_rows(
+    split: str, datasets: Sequence[str], results: Mapping[str, Mapping[str, float]], marks: Marks
+) -> Iterator[list[str]]:
+    """The rows of `results.csv` for the figures of `page_tables` that have no interval."""
+    for name, prefix in scored_groups(split, datasets, next(iter(results.values()))).items():
+        for is_best, (model, figures) in itertools.product((False, True), results.items()):
+            found = marks_of(marks, split, model, name) + CHOSEN * is_best
+            for key, measure in page_measures(is_best).items():
+                if key not in ("long_f1", "short_f1"):
+                    estimate = Estimate(figures[f"{prefix}_{key}"], *[math.nan] * 5)
+                    yield _spreadsheet_row((split, measure, shown_name(name), model, ""), found, estimate)
 
 
 def cut_note(prefix: str, results: Mapping[str, float]) -> str:

@@ -43,6 +43,11 @@ class AskingArguments(ReaderArguments):
         default=None,
         metadata={"help": "Questions or pages in any data format, answered as JSON Lines. Default: standard input."},
     )
+    output_dir: str | None = field(
+        default=None,
+        metadata={"help": "For the pages of --input_file: write predictions.json and submission.csv here."},
+    )
+    overwrite_output_dir: bool = field(default=False, metadata={"help": "Replace earlier answers in --output_dir."})
     columns: list[str] = field(default_factory=list, metadata={"help": COLUMNS_HELP})
     json: bool = field(default=False, metadata={"help": "Print the answer to --question as JSON."})
     top_k: int = field(default=1, metadata={"help": "How many answers to give."})
@@ -58,6 +63,10 @@ class AskingArguments(ReaderArguments):
         if contexts != (self.question is not None) or (contexts and self.input_file):
             raise InputError(
                 "Give --question with one of --context and --context_file, or with --documents. Or give --input_file."
+            )
+        if self.output_dir and (self.input_file in (None, "-") or self.top_k > 1 or self.max_windows):
+            raise InputError(
+                "--output_dir needs a file of pages in --input_file, and takes no --top_k or --max_windows."
             )
         check_range(self, "top_k", "max_answer_length", least=1)
 

@@ -188,9 +188,13 @@ class Reader:
     def parse(self, record: Any, place: str, window_changes: Mapping[str, int] | None = None) -> Example | Page:
         """Check a record, and make of it what `answer` takes. `place` names the record in errors."""
         item = self._item(record, place)
-        for model in [*self.members, *(self._pages.rankers.values() if self._pages else ())]:
-            model.windower(None if self._pages else window_changes).check_question(item.question, place)
+        self.check_question(item.question, place, window_changes)
         return item
+
+    def check_question(self, question: str, place: str, window_changes: Mapping[str, int] | None = None) -> None:
+        """Refuse a question that is too long for any of the models to read whole."""
+        for model in [*self.members, *(self._pages.rankers.values() if self._pages else ())]:
+            model.windower(None if self._pages else window_changes).check_question(question, place)
 
     def _item(self, record: Any, place: str) -> Example | Page:
         if is_page(record):
