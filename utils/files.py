@@ -140,16 +140,16 @@ class ParquetFormat:
                 writer.write_table(pa.Table.from_pylist(group, schema))
 
     @contextmanager
-    def read(self, path: Path) -> Iterator[tuple[dict[str, Any], Iterator[pa.RecordBatch]]]:
-        """Yield the file's metadata and its batches of rows."""
+    def read(self, path: Path, rows: int = ROWS_A_GROUP) -> Iterator[tuple[dict[str, Any], Iterator[pa.RecordBatch]]]:
+        """Yield the file's metadata, and its batches of that many rows."""
         try:
-            with pq.ParquetFile(path, page_checksum_verification=True, pre_buffer=False) as file:
+            with pq.ParquetFile(path, page_checksum_verification=True, pre_buffer=False, buffer_size=2**20) as file:
                 stored = (file.schema_arrow.metadata or {}).get(METADATA_KEY)
                 if stored is None:
                     raise InputError(f"{path} is not a file of {self.content}.")
                 metadata = json.loads(stored)
                 check_format_version(path, metadata["format_version"], self.version)
-                yield metadata, file.iter_batches(ROWS_A_GROUP, use_threads=False)
+                yield metadata, file.iter_batches(rows, use_threads=False)
         except (OSError, pa.ArrowException) as error:
             raise InputError(
                 f"{path} cannot be read ({first_line(error)}). Run the stage that wrote it again."

@@ -12,9 +12,13 @@ import run_expert
 import run_quesbelm
 from utils.data.examples import AnswerType, Example
 from utils.errors import InputError
+from utils.pages.formats import read_predictions
+from utils.pages.saved_runs import ReaderLogits
+from utils.pages.stack import Stack
 from utils.pages.stacking import type_probabilities
 from utils.serving.reader import Reader
 from utils.storage.logits import read_logits
+from utils.storage.saved_runs import open_compared
 
 RANKER, READER = "cross-encoder/ms-marco-MiniLM-L6-v2", "deepset/tinyroberta-squad2"
 QUESTION, TEXTS = "who won the race", ["Mira won the race in June .", "Rain fell all day ."]
@@ -99,6 +103,15 @@ def test_it_is_a_row_beside_a_stack_and_the_first_paragraph(whole, trained, tmp_
     run(run_quesbelm, readers=tmp_path / "reader", compare=compared, output_dir=tmp_path / "stack")
     tables = (tmp_path / "stack/results.md").read_text()
     assert all(f"| {name} " in tables for name in ("first paragraph", "whole", "reader", "stack"))
+    # A compared run is streamed, and only its answers are kept. Its own stage had all its logits at hand.
+    own, row = load(compared / "eval_results.json"), load(tmp_path / "stack/run.json")["scores"]["whole"]
+    assert {key: row[key] for key in row.keys() & own.keys()}.items() <= own.items() and row["eval_long_best_f1"] == 100
+    stack = Stack.load(tmp_path / "stack")
+    (kept,) = stack.rival_run(ReaderLogits.read([tmp_path / "reader"]), open_compared(compared, "pages")).answered[
+        "eval"
+    ]
+    assert kept.answers == list(read_predictions(compared / "eval/pages/predictions.json").values())
+    assert not any(candidate.context for each in kept.pages for candidate in each.candidates)
     with pytest.raises(InputError, match="whole pages"):
         run(run_quesbelm, readers=[tmp_path / "reader", compared], output_dir=tmp_path / "mixed")
     with pytest.raises(InputError, match="was not trained for --page_input whole"):

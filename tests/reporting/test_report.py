@@ -165,7 +165,7 @@ def test_the_papers_table_at_both_thresholds_under_the_users_name(trained, tmp_p
     found = [rows["predict", measure, "pages", "Ours & co"] for measure in measures]
     assert [row["score"] for row in found] == ["80.00", "100.00", "88.89", "100.00", "100.00", "100.00"]
     assert found[-1]["fitted"] == "yes"
-    for file, name in {"results.md": "Ours & co", "results.tex": r"Ours \& co"}.items():
+    for file, name in {"results.md": "Ours &amp; co", "results.tex": r"Ours \& co"}.items():
         fitted, best = (tmp_path / file).read_text("utf-8").split("Test pages: pages")[1:]
         figures = [re.findall(r"[\d.]+", table.split(name)[1])[:2] for table in (fitted, best)]
         assert figures == [["80.0", "100.0"], ["100.0", "100.0"]]

@@ -10,7 +10,9 @@ from utils import InputError, Reader
 
 @pytest.fixture
 def flags(trained, tmp_path):
-    run(run_quesbelm, readers=[trained / "bert", trained / "roberta"], output_dir=tmp_path / "stack")
+    # A fitted threshold would be the very score of one of these pages, so rounding would decide that one.
+    thresholds = {"long_threshold": 0.6, "short_threshold": 0.6}
+    run(run_quesbelm, readers=[trained / "bert", trained / "roberta"], **thresholds, output_dir=tmp_path / "stack")
     flags = {"model": tmp_path / "stack", "input_file": trained / "hidden.jsonl", "precision": "fp32"}
     return flags | {"output_dir": tmp_path / "out"}
 

@@ -1,9 +1,10 @@
 """Saved logits for pages: the usual file, with a row for each candidate read, and `pages.parquet` beside it."""
 
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -12,13 +13,15 @@ from ..data.examples import Example
 from ..errors import InputError
 from ..files import ParquetFormat
 from ..numerics import Floats, Ints
-from ..storage.logits import DatasetLogits, QuestionLogits
+from ..storage.logits import LOGITS_FILE, DatasetLogits, QuestionLogits, stream_logits
+from ..storage.run_files import check_weights
 from .cache import ANNOTATIONS, PLACE
 from .candidates import WHOLE_PAGE, OpenPage, PageInput
 from .examples import Annotations, Answer, Outline, Page, Place, outline_of, pack_annotations, unpack_annotations
 from .layout import ADDED
 
 PAGES_FILE = "pages.parquet"
+WHOLE_PAGES_HELD = 8
 CANDIDATE = pa.struct(
     {"index": pa.int32(), "place": PLACE, "word_places": pa.list_(pa.int32()), "cut_score": pa.float32()}
 )
@@ -145,24 +148,50 @@ def write_pages(folder: Path, saved: PageLogits) -> None:
 def read_page_logits(folder: Path, saved: DatasetLogits) -> PageLogits:
     """Join the pages in `folder` to the logits that were read from there."""
     contexts = (example.context for example in saved.questions.examples)
-    pages = []
     with FORMAT.read(folder / PAGES_FILE) as (metadata, batches):
-        if metadata["questions_fingerprint"] != saved.questions.fingerprint:
-            raise InputError(f"The pages and the logits in {folder} are from different runs. Save the logits again.")
-        for row in itertools.chain.from_iterable(batch.to_pylist() for batch in batches):
-            row["annotations"] = unpack_annotations(row["annotations"])
-            row["candidates"] = [
-                ReadCandidate(
-                    candidate["index"],
-                    Place(*candidate["place"]),
-                    next(contexts),
-                    np.array(candidate["word_places"], np.int32).reshape(-1, 3),
-                    candidate.get("cut_score"),
-                )
-                for candidate in row["candidates"]
-            ]
-            if outline := row.get("outline"):
-                top_level = np.array(outline["top_level"], np.int32).reshape(-1, 5)
-                row["outline"] = Outline(**outline | {"top_level": top_level})
-            pages.append(ReadPage(**row))
+        _check_same_run(folder, metadata, saved.questions.fingerprint)
+        pages = [_read_page(row, contexts) for batch in batches for row in batch.to_pylist()]
     return PageLogits(pages, saved)
+
+
+def holds_whole_pages(folder: Path) -> bool:
+    """Whether the run that saved a dataset's folder read each page as one text."""
+    with FORMAT.read(folder / PAGES_FILE, 1) as (_, batches):
+        return any(candidate["index"] == WHOLE_PAGE for candidate in next(batches).to_pylist()[0]["candidates"])
+
+
+def stream_whole_pages(folder: Path, weights_fingerprint: str) -> Iterator[tuple[ReadPage, QuestionLogits]]:
+    """Each page of such a folder with its logits. They take megabytes, so only a few are held at a time."""
+    with (
+        stream_logits(folder / LOGITS_FILE, WHOLE_PAGES_HELD) as (of_logits, logits),
+        FORMAT.read(folder / PAGES_FILE, WHOLE_PAGES_HELD) as (of_pages, batches),
+    ):
+        check_weights(folder.parent.parent, weights_fingerprint, folder / LOGITS_FILE, of_logits["weights_fingerprint"])
+        _check_same_run(folder, of_pages, of_logits["questions_fingerprint"])
+        rows = (row for batch in batches for row in batch.to_pylist())
+        for row, (example, own) in zip(rows, logits, strict=True):
+            yield _read_page(row, iter([example.context])), own
+
+
+def _check_same_run(folder: Path, metadata: Mapping[str, Any], questions_fingerprint: str) -> None:
+    if metadata["questions_fingerprint"] != questions_fingerprint:
+        raise InputError(f"The pages and the logits in {folder} are from different runs. Save the logits again.")
+
+
+def _read_page(row: dict[str, Any], contexts: Iterator[str]) -> ReadPage:
+    """A row of `pages.parquet`. Its candidates take the next of the `contexts`."""
+    row["annotations"] = unpack_annotations(row["annotations"])
+    row["candidates"] = [
+        ReadCandidate(
+            candidate["index"],
+            Place(*candidate["place"]),
+            next(contexts),
+            np.array(candidate["word_places"], np.int32).reshape(-1, 3),
+            candidate.get("cut_score"),
+        )
+        for candidate in row["candidates"]
+    ]
+    if outline := row.get("outline"):
+        top_level = np.array(outline["top_level"], np.int32).reshape(-1, 5)
+        row["outline"] = Outline(**outline | {"top_level": top_level})
+    return ReadPage(**row)

@@ -17,16 +17,22 @@ from ..errors import InputError, check_range
 from ..numerics import Floats, cross_validate
 from ..postprocess.combiner import Answers, Combiner
 from ..storage.run_directory import read_stored_json
-from ..storage.saved_runs import FORMAT_VERSION, SPLITS, flags_of_members
+from ..storage.saved_runs import FORMAT_VERSION, SPLITS, SavedRun, flags_of_members
 from .examples import Answer
 from .learned import fit_learned, learned_long_scores, learned_short_score
 from .logits import ReadCandidate
 from .saved_runs import ReaderLogits
 from .scoring import AnswerArguments, AnsweredPages, Thresholds, choose_thresholds, score_pages, write_page_split
-from .stacking import SHORT_TYPES, StackedPage, Weights, choose_weights, gold_likelihoods, rank_whole_page, short_answer
-
-Ranked = list[tuple[ReadCandidate, Answer, str]]
-"""A page's best long answers, each with its best short answer and that answer's text."""
+from .stacking import (
+    SHORT_TYPES,
+    Ranked,
+    StackedPage,
+    Weights,
+    choose_weights,
+    gold_likelihoods,
+    rank_whole_page,
+    short_answer,
+)
 
 
 def average_long_scores(stacked: StackedPage, stack: "Stack") -> Floats:
@@ -133,6 +139,8 @@ class Stack(Combiner):
     def rank(self, stacked: StackedPage, count: int) -> Ranked:
         """The `count` best answers to one page, whatever the thresholds say."""
         stacking, max_words = STACKINGS[self.method], self.settings.max_answer_length
+        if stacked.answered is not None:
+            return stacked.answered
         if stacked.page.is_whole:
             return rank_whole_page(stacked.page, stacked.logits[0][0], max_words, count)
         long_scores, ranked = stacking.long_scores(stacked, self), []
@@ -245,6 +253,10 @@ class Stack(Combiner):
             if method != self.method and settings.threshold_search == "calibrated":
                 settings = replace(settings, threshold_search="exact")
         return self.fit(method, logits, settings).predict(logits)
+
+    def rival_run(self, logits: ReaderLogits, run: SavedRun) -> Answers:
+        """Of a run on whole pages, only the answers are kept in memory."""
+        return self.rival(logits.of_others([run], self.settings.max_answer_length), self.PLAIN)
 
     def without_each(self, logits: ReaderLogits) -> list[Answers]:
         """Numbers that were only given cannot be fitted again for fewer readers."""

@@ -19,6 +19,9 @@ from .logits import PageLogits, ReadCandidate, ReadPage
 SPANS_AN_ANSWER = 20  # How deep the search goes for each further candidate.
 MARGIN_SCALE = 4  # Keeps the sigmoid of a large margin apart from 1. Being monotone, it changes no ranking.
 
+Ranked = list[tuple[ReadCandidate, Answer, str]]
+"""A page's best long answers, each with its best short answer and that answer's text."""
+
 
 def word_spans(candidate: ReadCandidate, scores: Floats, max_words: int) -> tuple[Ints, Floats, Ints]:
     """What `best_spans` takes to search words. A span has no markup at its ends, and no added word anywhere."""
@@ -31,9 +34,7 @@ def word_spans(candidate: ReadCandidate, scores: Floats, max_words: int) -> tupl
     return np.stack([numbers, numbers + real], axis=1), scores, limits
 
 
-def rank_whole_page(
-    page: ReadPage, row: QuestionLogits, max_words: int, count: int
-) -> list[tuple[ReadCandidate, Answer, str]]:
+def rank_whole_page(page: ReadPage, row: QuestionLogits, max_words: int, count: int) -> Ranked:
     """The paper's baseline. A span scores as its start and end logits less those of its window's [CLS].
 
     The best span is the short answer, and the top-level candidate that holds it the long answer.
@@ -118,6 +119,17 @@ class StackedPage:
     page: ReadPage
     logits: Sequence[Sequence[QuestionLogits]]
     types: Floats  # (candidates, readers, 5)
+    answered: Ranked | None = None  # A whole page's best answer, where only that is kept of its text and logits.
+
+
+def keep_only_answer(page: ReadPage, row: QuestionLogits, max_words: int) -> StackedPage:
+    """A whole page as a row for comparison needs it. Its answer depends on nothing that is fitted."""
+    answered = [
+        (replace(candidate, word_places=candidate.word_places.copy()), answer, text)  # A view would hold the page's.
+        for candidate, answer, text in rank_whole_page(page, row, max_words, 1)
+    ]
+    emptied = replace(page.candidates[0], context="", word_places=np.zeros((0, 3), np.int32))
+    return StackedPage(replace(page, candidates=[emptied]), [], type_probabilities(row)[None, None], answered)
 
 
 def stack_pages(readers: Sequence[PageLogits]) -> list[StackedPage]:

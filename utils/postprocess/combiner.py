@@ -68,6 +68,10 @@ class Combiner(ABC):
     def rival(self, logits: Any, method: str | None = None, flags: Mapping[str, Any] | None = None) -> "Answers":
         """The best answers of other runs or another method, fitted with these settings or else with those `flags`."""
 
+    def rival_run(self, logits: Any, run: SavedRun) -> "Answers":
+        """The answers of a run that is no member, to the same questions."""
+        return self.rival(logits.of_others([run]), self.PLAIN)
+
     def without_each(self, logits: Any) -> list["Answers"]:
         """For each member of several, the answers of the others."""
         everyone = range(len(logits.runs)) if len(logits.runs) > 1 else range(0)
@@ -146,13 +150,13 @@ def build_rows(
         names[count] += " (baseline)"
     rows = dict(trivial or {})
     for name, other in zip(names[count:], others, strict=True):
-        own = logits.of_others(other.members or [other])
         if not other.members:
-            rows[name] = model.rival(own, model.PLAIN)
+            rows[name] = model.rival_run(logits, other)
         elif other.datasets["eval"] == logits.runs[0].datasets["eval"] and not other.flags.get("numbers"):
-            rows[name] = model.rival(own, other.flags["method"], other.flags)  # So that it is cross-validated too.
+            # It is fitted again, so that it is cross-validated too.
+            rows[name] = model.rival(logits.of_others(other.members), other.flags["method"], other.flags)
         else:
-            rows[name] = model.load(other.path).predict(own)
+            rows[name] = model.load(other.path).predict(logits.of_others(other.members))
     rows |= {names[member]: model.rival(logits.only([member]), model.PLAIN) for member in range(count)}
     rows |= {method: model.rival(logits, method) for method in methods} | {own_name: answers}
     without_one = {f"without {name}": row for name, row in zip(names, model.without_each(logits), strict=False)}

@@ -2,8 +2,10 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -103,6 +105,13 @@ def read_logits(path: Path, like: DatasetLogits | None = None) -> DatasetLogits:
     if questions.fingerprint != metadata["questions_fingerprint"]:
         raise InputError(f"The questions in {path} were changed after it was written. Save the logits again.")
     return DatasetLogits(questions, rows, metadata["weights_fingerprint"])
+
+
+@contextmanager
+def stream_logits(path: Path, rows: int) -> Iterator[tuple[dict[str, Any], Iterator[tuple[Example, QuestionLogits]]]]:
+    """Yield the file's metadata, and its questions with their logits, of which only `rows` are held at a time."""
+    with FORMAT.read(path, rows) as (metadata, batches):
+        yield metadata, (pair for batch in batches for pair in zip(_examples(batch), _rows(batch), strict=True))
 
 
 def _examples(batch: pa.RecordBatch) -> Iterator[Example]:
