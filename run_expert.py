@@ -51,12 +51,12 @@ from utils.training.pages import (
     draw_training_windows,
     load_pages,
     save_page_answers,
-    save_score_shards,
     score_candidates,
 )
 from utils.training.preparing import load_starting_checkpoint, make_collator
 from utils.training.questions import cut_windows, load_questions, mixture_sampler, save_answers, score_questions
 from utils.training.resuming import StopOnSigterm
+from utils.training.score_shards import save_score_shards
 from utils.training.stage import Run, open_run
 from utils.training.trainer import QuestionAnsweringTrainer
 

@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import shutil
 import subprocess
 import sys
@@ -32,6 +33,7 @@ import run_multidataset
 import run_quesbelm
 from utils.data.examples import AnswerType
 from utils.errors import InputError
+from utils.pages.draws import Selection
 from utils.training.losses import WindowLogits, span_and_type_loss
 from utils.training.trainer import QuestionAnsweringTrainer
 
@@ -119,8 +121,18 @@ def test_a_cut_gold_answer_counts_against_recall_and_an_emptied_page_abstains(tr
     assert load(tmp_path / "stack/predict_results.json") == results
 
 
+def test_workers_prepare_the_same_shards(trained, tmp_path, monkeypatch):
+    monkeypatch.setattr("utils.training.score_shards.SHARD_PAGES", 2)
+    predict(trained, tmp_path / "alone", score_file=trained / "pages.jsonl")
+    main, prepare = os.getpid(), Selection.prepare
+    monkeypatch.setattr(Selection, "prepare", lambda *words: None if os.getpid() == main else prepare(*words))
+    predict(trained, tmp_path / "workers", score_file=trained / "pages.jsonl", preprocessing_num_workers=2)
+    alone, workers = (sorted((tmp_path / name).glob("scores/pages/*")) for name in ("alone", "workers"))
+    assert len(alone) == 3 and [file.read_bytes() for file in alone] == [file.read_bytes() for file in workers]
+
+
 def test_scoring_goes_on_from_its_shards_without_training_again(trained, tmp_path, monkeypatch):
-    monkeypatch.setattr("utils.training.pages.SHARD_PAGES", 2)
+    monkeypatch.setattr("utils.training.score_shards.SHARD_PAGES", 2)
     data, calls, compute = trained / "pages.jsonl", [], QuestionAnsweringTrainer.compute_logits
 
     def stop_once(self, windows):

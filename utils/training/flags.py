@@ -143,7 +143,9 @@ class RunArguments:
         metadata={"help": "Keep checkpoint-N folders once the run has finished. --save_total_limit implies it."},
     )
     pad_to_max_length: bool = field(default=False, metadata={"help": "Pad every window to --max_seq_length (slow)."})
-    preprocessing_num_workers: int | None = field(default=None, metadata={"help": "Processes that cut windows."})
+    preprocessing_num_workers: int | None = field(
+        default=None, metadata={"help": "Processes that cut windows. For --score_file on a GPU, by default up to 4."}
+    )
     overwrite_cache: bool = field(default=False, metadata={"help": "Cut the windows again even if they are cached."})
     overwrite_output_dir: bool = field(
         default=False, metadata={"main": True, "help": "Replace an earlier run in --output_dir."}

@@ -2,27 +2,23 @@
 
 import itertools
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
-from accelerate.utils import broadcast_object_list
-from tqdm.auto import tqdm
 
 from ..command_line import build
 from ..data.examples import AnswerType, QuestionSet
 from ..errors import InputError, logger, some_of
-from ..models.batching import groups
-from ..models.window_tables import Windows, windows_in_memory
+from ..models.window_tables import Windows
 from ..models.windows import Windower
 from ..numerics import Ints
 from ..pages.cache import PageSet, join_pages
-from ..pages.candidate_scores import SCORES_FILE, CandidateScores, weights_of_shard, write_scores
+from ..pages.candidate_scores import SCORES_FILE, CandidateScores, write_scores
 from ..pages.candidates import WHOLE_PAGE, DrawnCandidates, DrawnSet
 from ..pages.draws import Selection, TrainingDraw
-from ..pages.examples import Page
 from ..pages.logits import PageLogits, ReadPage, write_pages
 from ..pages.saved_runs import ReaderLogits
 from ..pages.scoring import score_pages
@@ -39,10 +35,6 @@ from .metric_modules import score_pages_with_module
 from .preparing import cached_windows, check_best_metric
 from .sampling import MixtureSampler, Pool, RedrawnPool, bootstrap_counts
 from .stage import Run
-from .trainer import QuestionAnsweringTrainer
-
-SHARD_CANDIDATES = 10_000
-SHARD_PAGES = 1000
 
 
 class Rankers:
@@ -92,7 +84,7 @@ def cut_candidates(
     """The windows of the validation and test pages' selected candidates, by split."""
 
     def cut(split: str, dataset: PageSet) -> Windows:
-        candidates = _select(dataset, dataset, rankers.selection)
+        candidates = select_candidates(dataset, rankers.selection)
         windows = cached_windows(candidates, windower, arguments)
         logger.info(
             f"{split} {dataset.name}: {len(dataset):,} pages; {len(candidates):,} of "
@@ -103,13 +95,15 @@ def cut_candidates(
     return {split: [cut(split, dataset) for dataset in splits[split]] for split in SPLITS}
 
 
-def _select(dataset: PageSet, pages: Iterable[Page], selection: Selection) -> CandidateSet:
-    prepared = [selection.prepare(page) for page in pages]
+def select_candidates(dataset: PageSet, selection: Selection) -> CandidateSet:
+    """The candidates that are read of these pages, laid out as examples."""
+    prepared = [selection.prepare(page) for page in dataset]
     examples = [example for _, candidates in prepared for example in candidates]
     return CandidateSet(dataset.name, examples, dataset.labelled, pages=[page for page, _ in prepared])
 
 
-def _with_pages(logits: DatasetLogits) -> PageLogits:
+def with_pages(logits: DatasetLogits) -> PageLogits:
+    """Logits of a `CandidateSet`, together with its pages."""
     return PageLogits(cast(CandidateSet, logits.questions).pages, logits)
 
 
@@ -190,7 +184,7 @@ def save_page_answers(run: Run, saved: Mapping[str, Sequence[DatasetLogits]]) ->
     if not run.writes:
         return
     for split in SPLITS:
-        for dataset in map(_with_pages, saved[split]):
+        for dataset in map(with_pages, saved[split]):
             write_pages(run.path / split / dataset.name, dataset)
             if not any(page.is_whole for page in dataset.pages):
                 write_scores(run.path / split / dataset.name / SCORES_FILE, dataset, run.weights)
@@ -201,35 +195,9 @@ def _answer(
     saved: Mapping[str, Sequence[DatasetLogits]], arguments: StageArguments, runs: Sequence[SavedRun] = ()
 ) -> tuple[ReaderLogits, Answers]:
     """The answers of a stack of one."""
-    pages = {
-        split: {each.questions.name: stack_pages([_with_pages(each)]) for each in saved[split]} for split in SPLITS
-    }
+    pages = {split: {each.questions.name: stack_pages([with_pages(each)]) for each in saved[split]} for split in SPLITS}
     logits, settings = (
         ReaderLogits(runs, pages),
         build(StackingArguments, vars(arguments.answers) | vars(arguments.decoding)),
     )
     return logits, Stack.fit("average", logits, settings).predict(logits)
-
-
-def save_score_shards(
-    run: Run,
-    trainer: QuestionAnsweringTrainer,
-    splits: Mapping[str, Sequence[PageSet]],
-    rankers: Rankers,
-    windower: Windower,
-) -> list[str]:
-    """Score the candidates of --score_file, a shard at a time. Returns all of the run's files of candidate scores."""
-    if rankers.selection.page_input == "whole":
-        return []
-    files = [f"{split}/{name}/{SCORES_FILE}" for split in SPLITS for name in run.names[split]]
-    hidden = trainer.args.disable_tqdm or not run.writes
-    for dataset in splits["score"]:
-        progress = tqdm(dataset, f"Scoring {dataset.name}", unit="page", disable=hidden)
-        shards = groups(progress, SHARD_PAGES, lambda page: len(page.candidates), SHARD_CANDIDATES)
-        for number, pages in enumerate(shards):
-            files.append(f"scores/{dataset.name}/{number:05}.parquet")
-            if not broadcast_object_list([run.writes and weights_of_shard(run.path / files[-1]) == run.weights])[0]:
-                saved = trainer.compute_logits(windows_in_memory(_select(dataset, pages, rankers.selection), windower))
-                if run.writes:
-                    write_scores(run.path / files[-1], _with_pages(saved), run.weights)
-    return files
