@@ -157,6 +157,11 @@ def test_a_stack_stored_in_format_1_still_answers():
     assert (found["answer"], found["score"]) == ("Mira", pytest.approx(kept["short_answers_score"], abs=1e-4))
 
 
+def as_stored(results):
+    """The stored samples lack precision and recall at the best thresholds."""
+    return {key: value for key, value in results.items() if "best_precision" not in key and "best_recall" not in key}
+
+
 def test_runs_stored_in_format_2_still_answer_and_combine(tmp_path):
     stored = ROOT / "tests/stored/format_2"
     kept = load(stored / "stack/predict/tiny/predictions.json")["predictions"][0]
@@ -165,7 +170,7 @@ def test_runs_stored_in_format_2_still_answer_and_combine(tmp_path):
     assert found["long_answer_score"] == pytest.approx(kept["long_answer_score"], abs=1e-4)
     run(run_quesbelm, readers=stored / "reader", method="learned", output_dir=tmp_path)
     kept = load(stored / "stack/predict_results.json") | {"predict_samples_held_out": 0}
-    assert load(tmp_path / "predict_results.json") == pytest.approx(kept, abs=1e-3)
+    assert as_stored(load(tmp_path / "predict_results.json")) == pytest.approx(kept, abs=1e-3)
     kept = load(stored / "one/eval/one/nbest_predictions.json")["q0"][0]
     assert reader_of(stored / "routed")("Who won?", "Mira won in Oslo")["answer"] == kept["text"]
 
@@ -258,7 +263,8 @@ def test_runs_stored_in_format_3_still_answer_and_combine(tmp_path):
     run(run_quesbelm, readers=stored / "reader", output_dir=tmp_path / "stack")
     for name in ("ensemble", "stack"):
         again, before = (load(folder / name / "run.json") for folder in (tmp_path, stored))
-        assert again["marks"] == before["marks"] and again["scores"][name] == pytest.approx(before["scores"][name])
+        assert again["marks"] == before["marks"]
+        assert as_stored(again["scores"][name]) == pytest.approx(before["scores"][name])
     kept = load(stored / "stack/predict/tiny/predictions.json")["predictions"][0]
     assert reader_of(stored / "stack")(PAGES[0])["prediction"]["long_answer"] == kept["long_answer"]
 
