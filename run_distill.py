@@ -30,8 +30,9 @@ from utils.serving.loaded_runs import Runtime
 from utils.serving.teacher import Teacher
 from utils.training.arguments import read_flags, resolve_defaults, wanted_splits
 from utils.training.distilling import with_targets
+from utils.training.forecasting import forecast_questions
 from utils.training.losses import DISTILLATION_LOSSES, choose_loss
-from utils.training.messages import describe_needs
+from utils.training.needs import check_disk
 from utils.training.preparing import load_starting_checkpoint, make_collator
 from utils.training.questions import cut_windows, load_questions, mixture_sampler, save_answers, score_questions
 from utils.training.resuming import StopOnSigterm
@@ -55,13 +56,15 @@ def main(argv: Sequence[str] | None = None) -> None:
 
     # 2. Cut each context into the student's windows.
     windows = cut_windows(splits, Windower(checkpoint.tokenizer, args.windows), args)
+    untaught = mixture_sampler(windows["train"], args)  # It has about the length of the real epoch.
     if args.run.dry_run:
-        print(describe_needs(windows, mixture_sampler(windows["train"], args), args, checkpoint.model))
+        forecast_questions(windows, untaught, checkpoint, args)
         return
 
     with open_run("run_distill.py", args, splits, checkpoint, {"teacher": teacher.fingerprint}, teacher.names) as run:
         if run.is_finished:
             return
+        check_disk(run, checkpoint.model, untaught, windows)
 
         # 3. Label the windows with the teacher's distributions. Its logits are computed once, and kept.
         taught = []

@@ -40,29 +40,29 @@ if __name__ == "__main__":
 from utils.errors import run_script
 from utils.models.averaging import check_can_average
 from utils.models.checkpoints import Checkpoint
-from utils.models.window_tables import Windows, join_windows
+from utils.models.window_tables import Windows, join_windows, remove_from_cache
 from utils.models.windows import Windower
 from utils.training.arguments import StageArguments, is_for_pages, read_flags, resolve_defaults, wanted_splits
+from utils.training.forecasting import forecast_pages, forecast_questions
 from utils.training.losses import PAGE_LOSSES, QUESTION_LOSSES, choose_loss
-from utils.training.messages import describe_needs
-from utils.training.pages import (
-    Rankers,
-    cut_candidates,
-    draw_training_windows,
-    load_pages,
+from utils.training.needs import check_disk
+from utils.training.page_shards import (
     save_page_answers,
+    save_page_logits,
+    save_score_shards,
     score_candidates,
+    shard_pages,
 )
+from utils.training.pages import Rankers, draw_training_windows, load_pages
 from utils.training.preparing import load_starting_checkpoint, make_collator
 from utils.training.questions import cut_windows, load_questions, mixture_sampler, save_answers, score_questions
 from utils.training.resuming import StopOnSigterm
-from utils.training.score_shards import save_score_shards
 from utils.training.stage import Run, open_run
 from utils.training.trainer import QuestionAnsweringTrainer
 
 
-def average(args: StageArguments, for_pages: bool) -> Checkpoint:
-    """One model whose weights are the mean of --model_name_or_path's and those of --average_with."""
+def load_model(args: StageArguments, for_pages: bool) -> Checkpoint:
+    """The model of --model_name_or_path. Its weights become the mean of its own and those of any --average_with."""
     mean = load_starting_checkpoint(args, for_pages)
     for count, name in enumerate(args.averaging.average_with, 2):
         other = load_starting_checkpoint(args, for_pages, name)
@@ -73,7 +73,7 @@ def average(args: StageArguments, for_pages: bool) -> Checkpoint:
     return mean
 
 
-def train(run: Run, start: Checkpoint, windows: dict[str, list[Windows]], **method: Any) -> QuestionAnsweringTrainer:
+def train(run: Run, start: Checkpoint, windows: list[Windows], **method: Any) -> QuestionAnsweringTrainer:
     """Train, or go on from where an earlier attempt stopped. `method` is the sampler, the loss and the validation."""
     args = run.arguments
     trainer = QuestionAnsweringTrainer(
@@ -81,8 +81,7 @@ def train(run: Run, start: Checkpoint, windows: dict[str, list[Windows]], **meth
         processing_class=start.tokenizer,
         args=args.training,
         data_collator=make_collator(start, args),
-        train_dataset=join_windows(windows["train"]),
-        eval_dataset=windows["eval"] or None,
+        train_dataset=join_windows(windows),
         max_piece_tokens=args.run.max_piece_tokens or 0,
         cheap_dropout=args.run.cheap_dropout,
         packing=bool(args.run.packing),
@@ -92,53 +91,85 @@ def train(run: Run, start: Checkpoint, windows: dict[str, list[Windows]], **meth
         if run.needs_training:
             trainer.train(resume_from_checkpoint=run.progress.last_checkpoint)
         run.save_model(trainer)
+    if args.run.precision == "int8":
+        start.to_int8()
     return trainer
 
 
-def main(argv: Sequence[str] | None = None) -> None:
-    """Fine-tune an expert on questions, or a ranker or reader on pages, and save the model and its logits."""
-    given = read_flags(__doc__, PAPER, FLAGS, argv)
-    wanted = wanted_splits(given, trains_unasked=False)
-    for_pages = is_for_pages(given, wanted)
-    args = resolve_defaults(given, QUESBELM_PAPER if for_pages else PAPER, FLAGS, wanted)
-    loss = choose_loss(args.run.loss, PAGE_LOSSES if for_pages else QUESTION_LOSSES)
+def run_on_questions(args: StageArguments) -> None:
+    """Fine-tune an expert, and save it with its logits."""
+    loss = choose_loss(args.run.loss, QUESTION_LOSSES)
 
-    # 1. Load the data and the model. For pages, the model gets a head for the answer type.
-    rankers = Rankers(args.pages)  # The earlier runs that choose a page's negatives and candidates, if any.
-    splits: dict[str, Any] = load_pages(args, rankers) if for_pages else load_questions(args, one_training_set=True)
-    checkpoint = average(args, for_pages) if args.averaging.average_with else load_starting_checkpoint(args, for_pages)
+    # 1. Load the data and the model.
+    splits = load_questions(args, one_training_set=True)
+    checkpoint = load_model(args, for_pages=False)
+
+    # 2. Cut each context into overlapping windows, and fix the order of training.
+    windows = cut_windows(splits, Windower(checkpoint.tokenizer, args.windows), args)
+    sampler = mixture_sampler(windows["train"], args)
+    if args.run.dry_run:
+        forecast_questions(windows, sampler, checkpoint, args)
+        return
+
+    with open_run("run_expert.py", args, splits, checkpoint) as run:
+        if run.is_finished:
+            return
+        check_disk(run, checkpoint.model, sampler, windows)
+
+        # 3. Train. Without --do_train this only saves a mean or a merged adapter.
+        validation = {"eval_dataset": windows["eval"] or None, "validate": partial(score_questions, arguments=args)}
+        trainer = train(run, checkpoint, windows["train"], sampler=sampler, loss=loss, **validation)
+
+        # 4. Predict, and save the logits that run_ensemble.py combines.
+        save_answers(run, run.save_logits(trainer, windows))
+        run.finish(trainer)
+
+
+def run_on_pages(args: StageArguments) -> None:
+    """Train one of QuesBELM's rankers or readers, and save it with its logits."""
+    loss = choose_loss(args.run.loss, PAGE_LOSSES)
+
+    # 1. Load the data and the model, which gets a head for the answer type.
+    rankers = Rankers(args)  # The earlier runs that choose a page's negatives and candidates, if any.
+    splits = load_pages(args, rankers)
+    checkpoint = load_model(args, for_pages=True)
     rankers.serve(checkpoint.model)
-    if for_pages and rankers.selection.page_input == "whole" and not args.run.loss:
+    if rankers.selection.page_input == "whole" and not args.run.loss:
         loss = PAGE_LOSSES["whole_page"]
 
-    # 2. Cut contexts or candidates into overlapping windows, and fix the order of training.
+    # 2. Pages that are only read will be cut into windows a shard at a time, as the model comes to them.
     windower = Windower(checkpoint.tokenizer, args.windows)
-    if for_pages:  # Each epoch has the gold candidates, and as many negatives.
-        windows = cut_candidates(splits, rankers, windower, args)
-        windows["train"], sampler = draw_training_windows(splits["train"], rankers, windower, args)
-    else:
-        windows = cut_windows(splits, windower, args)
-        sampler = mixture_sampler(windows["train"], args)
+    shards = shard_pages(splits, rankers.selection, windower, args)
     if args.run.dry_run:
-        print(describe_needs(windows, sampler, args, checkpoint.model))
+        forecast_pages(splits, rankers, shards, checkpoint, args)
         return
 
     with open_run("run_expert.py", args, splits, checkpoint, rankers.fingerprints) as run:
         if run.is_finished:
             return
 
-        # 3. Train. Without --do_train this only saves a mean or a merged adapter.
-        validate = partial(score_candidates if for_pages else score_questions, arguments=args)
-        trainer = train(run, checkpoint, windows, sampler=sampler, loss=loss, validate=validate)
+        # 3. Train. Each epoch has the gold candidates, and as many negatives.
+        windows, sampler = draw_training_windows(splits["train"] if run.needs_training else [], rankers, windower, args)
+        check_disk(run, checkpoint.model, sampler, shards)
+        validation = {"eval_dataset": shards["eval"] or None, "validate": partial(score_candidates, arguments=args)}
+        trainer = train(run, checkpoint, windows, sampler=sampler, loss=loss, **validation)
+        remove_from_cache(windows)  # They were drawn for this run alone.
 
-        # 4. Predict, and save the logits that run_ensemble.py combines or run_quesbelm.py stacks.
-        if args.run.precision == "int8":
-            checkpoint.to_int8()
-        save = save_page_answers if for_pages else save_answers
-        save(run, run.save_logits(trainer, windows))
-        if for_pages:
-            run.facts["score_files"] = save_score_shards(run, trainer, splits, rankers, windower)
+        # 4. Predict, and save the logits that run_quesbelm.py stacks, and the scores that later stages cut by.
+        save_page_logits(run, trainer, shards)
+        save_page_answers(run)
+        run.facts["score_files"] = save_score_shards(run, trainer, shards["score"])
         run.finish(trainer)
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    """Run the stage on questions or on pages, whichever its files hold."""
+    given = read_flags(__doc__, PAPER, FLAGS, argv)
+    wanted = wanted_splits(given, trains_unasked=False)
+    if is_for_pages(given, wanted):
+        run_on_pages(resolve_defaults(given, QUESBELM_PAPER, FLAGS, wanted))
+    else:
+        run_on_questions(resolve_defaults(given, PAPER, FLAGS, wanted))
 
 
 if __name__ == "__main__":

@@ -40,8 +40,9 @@ from utils.errors import InputError, run_script
 from utils.models.window_tables import join_windows
 from utils.models.windows import Windower
 from utils.training.arguments import read_flags, resolve_defaults, splits_with_data, wanted_splits
+from utils.training.forecasting import forecast_questions
 from utils.training.losses import QUESTION_LOSSES, choose_loss
-from utils.training.messages import describe_needs
+from utils.training.needs import check_disk
 from utils.training.preparing import load_starting_checkpoint, make_collator
 from utils.training.questions import cut_windows, load_questions, mixture_sampler, save_answers, score_questions
 from utils.training.resuming import StopOnSigterm
@@ -73,12 +74,13 @@ def main(argv: Sequence[str] | None = None) -> None:
     windows = cut_windows(splits, Windower(checkpoint.tokenizer, args.windows), args)
     sampler = mixture_sampler(windows["train"], args)  # Each dataset gets its share of every batch.
     if args.run.dry_run:
-        print(describe_needs(windows, sampler, args, checkpoint.model))
+        forecast_questions(windows, sampler, checkpoint, args)
         return
 
     with open_run("run_multidataset.py", args, splits, checkpoint) as run:
         if run.is_finished:
             return
+        check_disk(run, checkpoint.model, sampler, windows)
 
         # 3. Train, or go on from where an earlier attempt stopped.
         trainer = QuestionAnsweringTrainer(

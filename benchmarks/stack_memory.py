@@ -15,9 +15,10 @@ from pathlib import Path
 
 from transformers import AutoTokenizer, BertConfig, BertForQuestionAnswering
 
-from utils.pages.logits import PageLogits, read_page_logits, write_pages
+from utils.pages.logits import PageLogits, read_page_logits
+from utils.pages.streams import write_shards
 from utils.reporting.tables import markdown_table
-from utils.storage.logits import LOGITS_FILE, read_logits, write_logits
+from utils.storage.logits import LOGITS_FILE, read_logits
 
 from .processes import measure
 
@@ -54,9 +55,8 @@ def repeat_run(original: Path, count: int, folder: Path) -> Path:
     drawn = list(itertools.islice(itertools.cycle(by_page), count))
     questions = replace(saved.logits.questions, examples=[example for _, _, own in drawn for example in own])
     logits = replace(saved.logits, questions=questions, rows=[row for _, rows, _ in drawn for row in rows])
-    write_logits(folder / DATASET / LOGITS_FILE, logits)
     pages = [replace(page, id=str(number)) for number, (page, _, _) in enumerate(drawn)]
-    write_pages(folder / DATASET, PageLogits(pages, logits))
+    write_shards(folder / DATASET, [PageLogits(pages, logits)], questions.fingerprint, logits.weights_fingerprint)
     return folder
 
 

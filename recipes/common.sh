@@ -7,10 +7,26 @@ fi
 [[ ${SEED:-0} =~ ^(0|[1-9][0-9]{0,6})$ ]] || { echo "error: SEED must be a whole number from 0 to 9999999." >&2; exit 2; }
 [[ ! ${EXTRA:-} =~ --seed ]] || echo "warning: --seed in EXTRA gives every stage the same seed. Use SEED=N." >&2
 
+# may_dry_run: called first by a recipe that takes DRY_RUN=1. Its stages then only make a short trial each, and the
+# recipe ends with a table of what they would need.
+FORECASTS=
+may_dry_run() {
+  [[ ${DRY_RUN:-0} != 0 ]] || return 0
+  FORECASTS=$(mktemp -d)
+  export HF_DATASETS_CACHE=$FORECASTS/cache
+  trap 'status=$?; [[ $status -ne 0 ]] || forecasts || status=$?; rm -rf "$FORECASTS"; exit $status' EXIT
+}
+forecasts() { PYTHONPATH=$ROOT python -m utils.reporting.forecasts "$FORECASTS" "$@"; }
+no_dry_run() {
+  [[ ${DRY_RUN:-0} == 0 || -n $FORECASTS ]] || { echo "error: only the papers' recipes take DRY_RUN." >&2; exit 2; }
+}
+
 # launch SCRIPT FLAGS...: a stage that runs a model. LAUNCH replaces the launcher, and EXTRA adds flags to each stage.
 # SEED=N adds 100 * N to the stage's own seed, so stages that had different seeds still have.
 launch() {
   echo "== $1 -> ${*: -1}" >&2
+  no_dry_run
+  [[ -z $FORECASTS ]] || set -- "$@" --dry_run --forecast_dir "$FORECASTS"
   local own=42 previous="" word
   for word in "$@"; do
     [[ $previous != --seed ]] || own=$word
@@ -24,7 +40,8 @@ launch() {
 # evaluate SCRIPT FLAGS...: a stage that only reads saved logits.
 evaluate() {
   echo "== $1 -> ${*: -1}" >&2
-  python "$ROOT/$1" "${@:2}"
+  no_dry_run
+  if [[ -n $FORECASTS ]]; then forecasts "${@:2}"; else python "$ROOT/$1" "${@:2}"; fi
 }
 
 # need PATH...: stop before any training if some of the data is missing.

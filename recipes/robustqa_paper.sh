@@ -4,6 +4,7 @@
 # DATA is the course's datasets/ folder, or `hub` for MRQA from the Hugging Face Hub. With no encoder named, all
 # three run. If the script is stopped, start it again and it goes on.
 # The learning rate is constant, as in the course's code. SCHEDULE=linear lowers it to zero, as Trainer does.
+# DRY_RUN=1 only forecasts each stage's time, memory and disk.
 set -euo pipefail
 source "$(dirname "$0")/common.sh"
 
@@ -24,6 +25,7 @@ settings() {
   esac
 }
 for encoder in "$@"; do settings "$encoder" > /dev/null; done
+may_dry_run
 
 if [[ $DATA == hub ]]; then
   # The course's own draw of questions is not on the Hub: this trains on another 50,000 of each dataset, and tests
@@ -63,7 +65,7 @@ for encoder in "$@"; do
   # The test table is the paper's first. The validation table holds its second: each expert on its own dataset.
   evaluate run_ensemble.py --experts "${DOMAINS[@]/#/$out/experts/}" --baseline "$out/multi" \
     --compare "$out/control" --output_dir "$out/ensemble"
-  [[ $DATA == hub ]] || echo "Leaderboard file: $out/ensemble/predict/submission.csv"
+  [[ $DATA == hub || -n $FORECASTS ]] || echo "Leaderboard file: $out/ensemble/predict/submission.csv"
 
   # The ablation: a NewsQA expert without step 1. Starting from the pretrained model, it takes step 1's settings.
   if [[ $encoder == distilbert ]]; then

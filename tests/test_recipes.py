@@ -19,6 +19,7 @@ import run_expert
 import run_multidataset
 import run_quesbelm
 from utils import sweep
+from utils.reporting import forecasts
 from utils.serving.reader import Reader
 
 SCRIPTS = {
@@ -39,7 +40,7 @@ def replay(tmp_path, tiny_model):
     """Record the commands of a recipe, then run them in this process, which spares each the import of torch."""
     log, recorder = tmp_path / "commands", tmp_path / "bin/python"
     recorder.parent.mkdir()
-    asked = f"""case "$1 $*" in "-c "* | *--dry_run*) exec '{sys.executable}' "$@";; esac"""  # The recipe needs these.
+    asked = f"""case "$1 $*" in "-c "* | *--json*) exec '{sys.executable}' "$@";; esac"""  # The recipe needs these.
     recorder.write_text(f"#!/bin/sh\n{asked}\nprintf '%s\\t' \"$@\" >> '{log}'\necho >> '{log}'\n")
     recorder.chmod(0o755)
 
@@ -53,6 +54,8 @@ def replay(tmp_path, tiny_model):
             script, *argv = line.rstrip("\t").split("\t")
             if [script, *argv[:2]] == ["-m", "utils", "sweep"]:
                 sweep.main(argv[2:])
+            elif script == "-m":
+                forecasts.main(argv[1:])
             else:
                 SCRIPTS[Path(script).name].main(argv)
 
@@ -257,6 +260,28 @@ def test_quesbelm_paper_recipe(replay, tmp_path):
         703,
         704,
     ]
+
+
+def test_a_dry_run_of_the_small_size_forecasts_every_stage_and_keeps_nothing(replay, tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr("utils.training.trial.MOST_STEPS", 2)
+    place_pages(tmp_path, "simplified-nq-train.jsonl.gz", *(f"dev/nq-dev-0{n}.jsonl.gz" for n in range(5)))
+    variables = {"SQUAD2": str(SAMPLE / "train/news.jsonl"), "DRY_RUN": "1", "EXTRA": "", "TMPDIR": str(tmp_path)}
+    replay("quesbelm_paper.sh", tmp_path, tmp_path / "out", "small", **variables)
+    rows = {
+        line.split("|")[1].strip(): line.split("|")[2:] for line in capsys.readouterr().out.splitlines() if "|" in line
+    }
+    assert len(rows) == 2 + 12 + 1 and {"squad2/albert", "readers/bert_base_2", "whole/bert_base", "learned"} < set(
+        rows
+    )
+    pages = [json.loads(line) for line in (SAMPLE / "pages/train.jsonl").read_text().splitlines()]
+    assert int(rows["uniform"][1]) >= sum(len(page["long_answer_candidates"]) for page in pages)
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_recipe_that_cannot_forecast_does_not_train_instead(tmp_path):
+    with pytest.raises(subprocess.CalledProcessError):
+        shell("quesbelm_ready.sh", tmp_path / "out", DRY_RUN="1")
+    assert not (tmp_path / "out").exists()
 
 
 def test_the_study_of_schedules_gives_the_control_an_experts_rate_and_steps(replay, course, tmp_path):

@@ -7,7 +7,7 @@ import json
 import os
 import sys
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,6 +21,8 @@ from .errors import InputError, first_line
 METADATA_KEY = b"qa_experts"
 ROWS_A_GROUP = 2000
 STAGING = ".replacement"  # Where the files wait that will replace those of the folder above. See replacing.py.
+
+Rows = Iterable[Mapping[str, Any]]
 
 
 @contextmanager
@@ -128,16 +130,26 @@ class ParquetFormat:
     version: int
     schema: pa.Schema
 
-    def write(self, path: Path, rows: Iterable[Mapping[str, Any]], metadata: Mapping[str, Any]) -> None:
+    def write(self, path: Path, rows: Rows, metadata: Mapping[str, Any]) -> None:
         """Write the rows, with the format's version and `metadata` in the schema."""
+        with self.writing(path, metadata) as add:
+            add(rows)
+
+    @contextmanager
+    def writing(self, path: Path, metadata: Mapping[str, Any]) -> Iterator[Callable[[Rows], None]]:
+        """The same for rows that come in parts: yield a function that adds some."""
         schema = self.schema.with_metadata({METADATA_KEY: json.dumps({"format_version": self.version, **metadata})})
-        rows = iter(rows)
+
+        def add(rows: Rows) -> None:
+            rows = iter(rows)
+            while group := list(itertools.islice(rows, ROWS_A_GROUP)):
+                writer.write_table(pa.Table.from_pylist(group, schema))
+
         with (
             replacing(path) as scratch,
             pq.ParquetWriter(scratch, schema, compression="zstd", write_page_checksum=True) as writer,
         ):
-            while group := list(itertools.islice(rows, ROWS_A_GROUP)):
-                writer.write_table(pa.Table.from_pylist(group, schema))
+            yield add
 
     @contextmanager
     def read(self, path: Path, rows: int = ROWS_A_GROUP) -> Iterator[tuple[dict[str, Any], Iterator[pa.RecordBatch]]]:

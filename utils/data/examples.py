@@ -91,9 +91,12 @@ class QuestionSet:
     @cached_property
     def fingerprint(self) -> str:
         """A hash of the questions, contexts and answers, in their order."""
-        return digest(
-            (example.id, example.question, example.context, example.answers, example.spans) for example in self.examples
-        )
+        return fingerprint_of(self.examples)
+
+
+def fingerprint_of(examples: Iterable[Example]) -> str:
+    """That of a `QuestionSet` of these examples, which need not all be in memory."""
+    return digest((each.id, each.question, each.context, each.answers, each.spans) for each in examples)
 
 
 def digest(values: Iterable[object]) -> str:

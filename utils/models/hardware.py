@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import psutil
 import torch
 
+from ..cores import usable_cores
 from ..errors import InputError
 
 LAUNCHERS = ("accelerate", "accelerate-launch", "accelerate.commands.launch", "torchrun", "torch.distributed.run")
@@ -92,9 +93,7 @@ def use_every_core() -> None:
     """Undo the one thread that `accelerate launch` and `torchrun` impose. A user's own limit is kept."""
     if os.environ.get("OMP_NUM_THREADS") != "1" or not _launcher_chose_threads():
         return
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    cores = min(allowed, psutil.cpu_count(logical=False) or allowed)
-    torch.set_num_threads(max(1, cores // int(os.environ.get("LOCAL_WORLD_SIZE", "1"))))
+    torch.set_num_threads(max(1, usable_cores() // int(os.environ.get("LOCAL_WORLD_SIZE", "1"))))
 
 
 def _launcher_chose_threads() -> bool:

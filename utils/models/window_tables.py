@@ -1,6 +1,7 @@
 """A dataset's windows as an Arrow table, which `Trainer` reads, and the cache of those tables."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -124,3 +125,10 @@ def _is_whole(path: Path) -> bool:
 def join_windows(datasets: Sequence[Windows]) -> Dataset | None:
     """Several datasets' windows end to end, as a sampler indexes them; None if there are none."""
     return concatenate_datasets([windows.rows for windows in datasets]) if datasets else None
+
+
+def remove_from_cache(datasets: Sequence[Windows]) -> None:
+    """Free the disk of windows that no other stage would read."""
+    for file in (file for windows in datasets for file in windows.rows.cache_files):
+        with suppress(OSError):  # Windows removes no file that is mapped.
+            Path(file["filename"]).unlink()

@@ -58,9 +58,13 @@ class Windower:
         self._least_step, half = spare // 4, min(settings.max_seq_length // 2, self._room - spare // 4)
         self.question_limit = min(settings.max_query_length or half, max(half, spare - self._least_step))
 
+    def count(self, question: str) -> int:
+        """A question's tokens."""
+        return len(self._backend().encode(question, add_special_tokens=False))
+
     def check_question(self, question: str, place: str) -> None:
         """Refuse a question that would be cut, unless that very cut was asked for."""
-        length = len(self._backend().encode(question, add_special_tokens=False))
+        length = self.count(question)
         if length > self.question_limit != self.settings.max_query_length:
             raise InputError(
                 f"{place}: the question has {length:,} tokens, and windows of {self.settings.max_seq_length} have room "

@@ -1,8 +1,10 @@
 """Pages streamed once into an Arrow file, and read from there through a memory map."""
 
 import hashlib
+import heapq
 import itertools
 import json
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -22,6 +24,7 @@ from .formats import parse_page
 
 CACHE_VERSION = 2
 PAGES_A_BATCH = 64
+SAMPLE_PAGES = 200
 
 PLACE = pa.list_(pa.int32(), 4)
 ANNOTATIONS = pa.list_(pa.struct({"long": PLACE, "shorts": pa.list_(PLACE), "yes_no": pa.string()}))
@@ -41,8 +44,9 @@ SCHEMA = pa.schema(
 class PageFile:
     """An Arrow file of pages. One batch is mapped at a time, so memory does not grow with the pages read."""
 
-    def __init__(self, path: Path, keys: Sequence[str] = ()) -> None:
+    def __init__(self, path: Path, keys: Sequence[str] = (), seconds: float = 0.0, scale: float = 1.0) -> None:
         self.path, self.keys = path, keys
+        self.seconds, self.scale = seconds, scale  # How long the source took to read, and how many times larger it is.
         self._mapped: tuple[int, Any] = (-1, None)
 
     def __reduce__(self) -> tuple[type, tuple[Path]]:
@@ -74,6 +78,7 @@ class PageSet:
     entries: Sequence[tuple[str, PageFile, int]]
     labelled: bool
     content: str  # A fingerprint of the files' pages.
+    scale: float = 1.0  # If it is only a sample, for a forecast: the pages that each of its own stands for.
 
     def __len__(self) -> int:
         return len(self.entries)
@@ -103,7 +108,8 @@ class PageSet:
     def draw(self, count: int, seed: int) -> "PageSet":
         """A seeded draw of `count` pages."""
         drawn = sample_by_hash(self.ids, count, seed)
-        return self.take(page_id in drawn for page_id in self.ids)
+        scale = min(self.scale, count / len(drawn))
+        return replace(self.take(page_id in drawn for page_id in self.ids), scale=scale)
 
     def take(self, mask: Iterable[bool]) -> "PageSet":
         """The pages for which the mask is true."""
@@ -114,21 +120,29 @@ def join_pages(sets: Sequence[PageSet]) -> PageSet:
     """Several sets as one."""
     name = sets[0].name if len(sets) == 1 else f"{sets[0].name} and {len(sets) - 1} more"
     entries = [entry for part in sets for entry in part.entries]
-    return PageSet(name, entries, all(part.labelled for part in sets), digest(part.content for part in sets))
+    scale = sum(len(part) * part.scale for part in sets) / len(entries)
+    return PageSet(name, entries, all(part.labelled for part in sets), digest(part.content for part in sets), scale)
 
 
-def open_pages(source: Source, cache_dir: str | None = None, rebuild: bool = False) -> PageSet:
-    """The source's pages, from a cache whose key covers the source's content."""
+def open_pages(
+    source: Source, cache_dir: str | None = None, rebuild: bool = False, sample_seed: int | None = None
+) -> PageSet:
+    """The source's pages, from a cache whose key covers the source's content.
+
+    Given a `sample_seed`, every page is checked and counted, but only a sample is kept. It is a part of every larger
+    draw with that seed.
+    """
     key = digest([CACHE_VERSION, source_fingerprint(source.location), source.encoding])
+    key += "" if sample_seed is None else f"-sample-{SAMPLE_PAGES}-{sample_seed}"
     path = cache_folder(cache_dir, "pages") / f"{key}.arrow"
     index_path = path.with_suffix(".json")
     with FileLock(path.with_suffix(".lock")):
         if rebuild or not _is_whole(path, index_path):
-            write_json(index_path, _write_cache(source, path), indent=None)
+            write_json(index_path, _write_cache(source, path, sample_seed), indent=None)
         index = json.loads(index_path.read_bytes())
-    file = PageFile(path, index["keys"])
+    file = PageFile(path, index["keys"], index.get("seconds", 0.0), index.get("scale", 1.0))
     entries = [(page_id, file, number) for number, page_id in enumerate(index["ids"])]
-    return PageSet(source.name, entries, index["labelled"], index["content"])
+    return PageSet(source.name, entries, index["labelled"], index["content"], file.scale)
 
 
 def _is_whole(path: Path, index_path: Path) -> bool:
@@ -140,24 +154,29 @@ def _is_whole(path: Path, index_path: Path) -> bool:
         return False
 
 
-def _write_cache(source: Source, path: Path) -> dict[str, Any]:
+def _write_cache(source: Source, path: Path, sample_seed: int | None) -> dict[str, Any]:
     labelled: dict[str, bool] = {}
-    content, keys = hashlib.sha256(), []
+    content, ids, keys, began = hashlib.sha256(), [], [], time.monotonic()
     pages = _checked_pages(source, labelled)
+    if sample_seed is not None:
+        pages = iter(heapq.nsmallest(SAMPLE_PAGES, pages, key=lambda page: digest([sample_seed, page.id])))
     with replacing(path) as scratch, pa.ipc.new_file(str(scratch), SCHEMA) as writer:
         while batch := list(itertools.islice(pages, PAGES_A_BATCH)):
             writer.write_batch(_record_batch(batch))
             for page in batch:
                 content.update(digest([page.id, page.fingerprint, page.annotations]).encode() + page.text.encode())
                 content.update(page.top_level.tobytes())
+                ids.append(page.id)
                 keys.append(page.passage_key)
         if not labelled:
             raise InputError(f"{source.location} holds no pages.")
     return {
-        "ids": list(labelled),
+        "ids": ids,
         "labelled": all(labelled.values()),
         "content": content.hexdigest()[:32],
         "keys": keys,
+        "scale": len(labelled) / len(ids),
+        "seconds": time.monotonic() - began,
     }
 
 

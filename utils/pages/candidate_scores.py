@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from ..data.examples import AnswerType
 from ..errors import InputError
-from ..files import ParquetFormat
+from ..files import ParquetFormat, Rows
 from ..numerics import Floats
 from ..storage.logits import QuestionLogits
 from ..storage.run_directory import check_weights_beside, read_finished
@@ -18,6 +18,7 @@ from .logits import PageLogits, ReadPage
 from .stacking import type_probabilities
 
 SCORES_FILE = "scores.parquet"
+TOKENS_A_PIECE = 250  # Of a table in the page, tags included.
 FORMAT = ParquetFormat(
     "candidate scores",
     version=1,
@@ -40,11 +41,15 @@ def answer_probabilities(probabilities: Floats) -> Floats:
 
 def write_scores(path: Path, saved: PageLogits, weights_fingerprint: str) -> None:
     """Save the type probabilities of every page's candidates."""
-    rows = (
+    FORMAT.write(path, score_rows(saved), {"weights_fingerprint": weights_fingerprint})
+
+
+def score_rows(saved: PageLogits) -> Rows:
+    """A row of that file for each page."""
+    return (
         {"id": page.id, "fingerprint": page.fingerprint, "probabilities": page_probabilities(page, logits).ravel()}
         for page, logits in saved.by_page()
     )
-    FORMAT.write(path, rows, {"weights_fingerprint": weights_fingerprint})
 
 
 def weights_of_shard(path: Path) -> str | None:
@@ -89,3 +94,17 @@ class CandidateScores:
         if page.fingerprint not in self._pages[page.id]:
             raise InputError(f"{self.directory} scored a page {page.id} with another question or other candidates.")
         return self._pages[page.id][page.fingerprint]
+
+
+class GuessedScores:
+    """In a forecast, what stands in for the scores of a stage that has not run.
+
+    A candidate scores as its best window, so it gets the highest of as many random numbers as it has pieces.
+    """
+
+    fingerprint = ""
+
+    def of(self, page: Page) -> Floats:
+        """The score of each of the page's candidates."""
+        pieces = np.ceil((page.candidates[:, 1] - page.candidates[:, 0]) / TOKENS_A_PIECE)
+        return np.random.default_rng(int(page.fingerprint, 16)).random(len(pieces)) ** (1 / pieces)

@@ -8,7 +8,7 @@ import numpy as np
 from ..data.examples import Example
 from ..numerics import Floats, Ints
 from .cache import PageSet
-from .candidate_scores import CandidateScores
+from .candidate_scores import CandidateScores, GuessedScores
 from .candidates import PageInput
 from .examples import Page, first_paragraph, training_answer
 from .logits import ReadPage, prepare_page
@@ -23,7 +23,7 @@ class Selection:
     """The candidates that a stage considers: by default all, or a cut by an earlier stage's scores."""
 
     top_level_only: bool = False
-    scores: CandidateScores | None = None
+    scores: CandidateScores | GuessedScores | None = None
     top_k: int | None = None
     least_score: float = 0.0
     keeps_first_paragraph: bool = False
@@ -57,7 +57,12 @@ class TrainingDraw:
     """
 
     def __init__(
-        self, pages: PageSet, counts: Ints, top_level_only: bool, hard: CandidateScores | None, seed: int
+        self,
+        pages: PageSet,
+        counts: Ints,
+        top_level_only: bool,
+        hard: CandidateScores | GuessedScores | None,
+        seed: int,
     ) -> None:
         self.pages, self.hard, self.seed = pages, hard, seed
         self.selection = Selection(top_level_only)

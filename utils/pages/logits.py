@@ -11,17 +11,15 @@ import pyarrow as pa
 
 from ..data.examples import Example
 from ..errors import InputError
-from ..files import ParquetFormat
+from ..files import ParquetFormat, Rows
 from ..numerics import Floats, Ints
-from ..storage.logits import LOGITS_FILE, DatasetLogits, QuestionLogits, stream_logits
-from ..storage.run_files import check_weights
+from ..storage.logits import DatasetLogits, QuestionLogits
 from .cache import ANNOTATIONS, PLACE
 from .candidates import WHOLE_PAGE, OpenPage, PageInput
 from .examples import Annotations, Answer, Outline, Page, Place, outline_of, pack_annotations, unpack_annotations
 from .layout import ADDED
 
 PAGES_FILE = "pages.parquet"
-WHOLE_PAGES_HELD = 8
 CANDIDATE = pa.struct(
     {"index": pa.int32(), "place": PLACE, "word_places": pa.list_(pa.int32()), "cut_score": pa.float32()}
 )
@@ -127,9 +125,9 @@ class PageLogits:
             yield page, self.logits.rows[start:end]
 
 
-def write_pages(folder: Path, saved: PageLogits) -> None:
-    """Save `pages.parquet` in the folder of a dataset's logits."""
-    rows = (
+def page_rows(saved: PageLogits) -> Rows:
+    """A row of `pages.parquet` for each page."""
+    return (
         {name: getattr(page, name) for name in ("id", "question", "fingerprint", "candidate_count", "passage_key")}
         | {
             "annotations": pack_annotations(page.annotations),
@@ -142,43 +140,24 @@ def write_pages(folder: Path, saved: PageLogits) -> None:
         }
         for page in saved.pages
     )
-    FORMAT.write(folder / PAGES_FILE, rows, {"questions_fingerprint": saved.logits.questions.fingerprint})
 
 
 def read_page_logits(folder: Path, saved: DatasetLogits) -> PageLogits:
     """Join the pages in `folder` to the logits that were read from there."""
     contexts = (example.context for example in saved.questions.examples)
     with FORMAT.read(folder / PAGES_FILE) as (metadata, batches):
-        _check_same_run(folder, metadata, saved.questions.fingerprint)
-        pages = [_read_page(row, contexts) for batch in batches for row in batch.to_pylist()]
+        check_same_run(folder, metadata, saved.questions.fingerprint)
+        pages = [read_page(row, contexts) for batch in batches for row in batch.to_pylist()]
     return PageLogits(pages, saved)
 
 
-def holds_whole_pages(folder: Path) -> bool:
-    """Whether the run that saved a dataset's folder read each page as one text."""
-    with FORMAT.read(folder / PAGES_FILE, 1) as (_, batches):
-        return any(candidate["index"] == WHOLE_PAGE for candidate in next(batches).to_pylist()[0]["candidates"])
-
-
-def stream_whole_pages(folder: Path, weights_fingerprint: str) -> Iterator[tuple[ReadPage, QuestionLogits]]:
-    """Each page of such a folder with its logits. They take megabytes, so only a few are held at a time."""
-    with (
-        stream_logits(folder / LOGITS_FILE, WHOLE_PAGES_HELD) as (of_logits, logits),
-        FORMAT.read(folder / PAGES_FILE, WHOLE_PAGES_HELD) as (of_pages, batches),
-    ):
-        check_weights(folder.parent.parent, weights_fingerprint, folder / LOGITS_FILE, of_logits["weights_fingerprint"])
-        _check_same_run(folder, of_pages, of_logits["questions_fingerprint"])
-        rows = (row for batch in batches for row in batch.to_pylist())
-        for row, (example, own) in zip(rows, logits, strict=True):
-            yield _read_page(row, iter([example.context])), own
-
-
-def _check_same_run(folder: Path, metadata: Mapping[str, Any], questions_fingerprint: str) -> None:
+def check_same_run(folder: Path, metadata: Mapping[str, Any], questions_fingerprint: str) -> None:
+    """Refuse a `pages.parquet`, given by its metadata, that does not belong to the logits beside it."""
     if metadata["questions_fingerprint"] != questions_fingerprint:
         raise InputError(f"The pages and the logits in {folder} are from different runs. Save the logits again.")
 
 
-def _read_page(row: dict[str, Any], contexts: Iterator[str]) -> ReadPage:
+def read_page(row: dict[str, Any], contexts: Iterator[str]) -> ReadPage:
     """A row of `pages.parquet`. Its candidates take the next of the `contexts`."""
     row["annotations"] = unpack_annotations(row["annotations"])
     row["candidates"] = [

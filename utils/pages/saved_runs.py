@@ -1,13 +1,14 @@
 """Read several runs' saved logits for the same pages."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from ..errors import InputError, logger
 from ..storage.saved_runs import SPLITS, SavedRun, check_has_dataset, check_same_items, open_saved_runs
-from .logits import ReadPage, holds_whole_pages, read_page_logits, stream_whole_pages
-from .stacking import StackedPage, keep_only_answer, stack_pages
+from .logits import PageLogits, ReadPage, read_page_logits
+from .stacking import StackedPage, stack_pages
+from .streams import stream_pages
 
 
 @dataclass(frozen=True)
@@ -37,18 +38,20 @@ class ReaderLogits:
         }
         return ReaderLogits([self.runs[number] for number in numbers], datasets)
 
-    def of_others(self, runs: Sequence[SavedRun], max_words: int | None = None) -> "ReaderLogits":
+    def of_others(
+        self, runs: Sequence[SavedRun], keep: Callable[[PageLogits], list[StackedPage]] | None = None
+    ) -> "ReaderLogits":
         """Other runs' logits for those of the datasets that are scored, on their own candidates.
 
-        Given `max_words`, one run on whole pages is answered as it is read, and its logits are not kept.
+        Given `keep`, one run is read page by page, and only what that function returns is kept.
         """
         datasets: dict[str, dict[str, list[StackedPage]]] = {split: {} for split in SPLITS}
         for split, name, pages in ((each, *item) for each in SPLITS for item in self.datasets[each].items()):
             if pages[0].page.annotations:
                 check_has_dataset(self.runs[0], runs[0], split, name)
-                if max_words and holds_whole_pages(folder := runs[0].path / split / name):
-                    whole = stream_whole_pages(folder, runs[0].record["weights_fingerprint"])
-                    read = [keep_only_answer(page, row, max_words) for page, row in whole]
+                if keep:
+                    streamed = stream_pages(runs[0].path / split / name, runs[0].record["weights_fingerprint"])
+                    read = [kept for page in streamed for kept in keep(page)]
                 else:
                     read = _stacked(runs, split, name)
                 by_id = {stacked.page.id: stacked for stacked in read}

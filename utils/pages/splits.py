@@ -22,6 +22,10 @@ class PageArguments:
     hard_negatives_from: str | None = field(
         default=None, metadata={"help": "Draw a page's negative in proportion to 1 - P(none) in this run's scores."}
     )
+    max_empty_windows: int = field(
+        default=2,
+        metadata={"help": "The most windows without a short answer that one candidate gives to an epoch of training."},
+    )
     bootstrap: bool = field(default=False, metadata={"help": "Train on a resample drawn with --seed."})
     candidates_from: str | None = field(
         default=None,
@@ -48,7 +52,7 @@ class PageArguments:
     def __post_init__(self) -> None:
         if bool(self.candidates_from) != (self.top_k is not None or self.min_candidate_score is not None):
             raise InputError("--candidates_from DIR goes together with --top_k K, --min_candidate_score S or both.")
-        check_range(self, "top_k", "max_score_samples", least=1)
+        check_range(self, "top_k", "max_score_samples", "max_empty_windows", least=1)
         check_range(self, "min_candidate_score", least=0, most=1)
 
 
@@ -72,11 +76,17 @@ def data_holds_pages(
 
 
 def read_page_splits(
-    data: DataArguments, pages: PageArguments, wanted: set[str], cache_dir: str | None, rebuild: bool
+    data: DataArguments,
+    pages: PageArguments,
+    wanted: set[str],
+    cache_dir: str | None,
+    rebuild: bool,
+    sampled: bool = False,
 ) -> dict[str, list[PageSet]]:
-    """The page sets of "train", "eval", "predict" and "score"."""
+    """The page sets of "train", "eval", "predict" and "score"; if `sampled`, only a sample of each."""
+    seed = data.subset_seed if sampled else None
     sources = data.sources_by_split(wanted, cache_dir) | {"score": data.resolve(pages.score_file, cache_dir)}
-    read = {split: [open_pages(source, cache_dir, rebuild) for source in sources[split]] for split in sources}
+    read = {split: [open_pages(source, cache_dir, rebuild, seed) for source in sources[split]] for split in sources}
     if unlabelled := [dataset.name for dataset in read["train"] + read["eval"] if not dataset.labelled]:
         raise InputError(f"{unlabelled[0]} has no annotations, so it can only be a --test_file or a --score_file.")
 

@@ -20,7 +20,7 @@ from ..storage.run_directory import read_stored_json
 from ..storage.saved_runs import FORMAT_VERSION, SPLITS, SavedRun, flags_of_members
 from .examples import Answer
 from .learned import fit_learned, learned_long_scores, learned_short_score
-from .logits import ReadCandidate
+from .logits import PageLogits, ReadCandidate
 from .saved_runs import ReaderLogits
 from .scoring import AnswerArguments, AnsweredPages, Thresholds, choose_thresholds, score_pages, write_page_split
 from .stacking import (
@@ -32,6 +32,8 @@ from .stacking import (
     gold_likelihoods,
     rank_whole_page,
     short_answer,
+    stack_pages,
+    without_logits,
 )
 
 
@@ -140,7 +142,7 @@ class Stack(Combiner):
         """The `count` best answers to one page, whatever the thresholds say."""
         stacking, max_words = STACKINGS[self.method], self.settings.max_answer_length
         if stacked.answered is not None:
-            return stacked.answered
+            return stacked.answered[:count]
         if stacked.page.is_whole:
             return rank_whole_page(stacked.page, stacked.logits[0][0], max_words, count)
         long_scores, ranked = stacking.long_scores(stacked, self), []
@@ -151,6 +153,11 @@ class Stack(Combiner):
             answer = answer._replace(long_score=long_score, short_score=short_score)
             ranked.append((stacked.page.candidates[number], answer, text))
         return ranked
+
+    def answers_only(self, logits: PageLogits) -> list[StackedPage]:
+        """One reader's pages, answered and rid of their logits. Alone, its answers depend on nothing that is fitted."""
+        alone = Stack(settings=self.settings)
+        return [without_logits(each, alone.rank(each, self.settings.n_best_size)) for each in stack_pages([logits])]
 
     def predict(self, logits: ReaderLogits) -> Answers:
         """Answer and score every dataset. Validation pages that it was fitted on are cross-validated."""
@@ -255,8 +262,9 @@ class Stack(Combiner):
         return self.fit(method, logits, settings).predict(logits)
 
     def rival_run(self, logits: ReaderLogits, run: SavedRun) -> Answers:
-        """Of a run on whole pages, only the answers are kept in memory."""
-        return self.rival(logits.of_others([run], self.settings.max_answer_length), self.PLAIN)
+        """Its logits are streamed, and only its best answers are kept in memory."""
+        best = replace(self, settings=replace(self.settings, n_best_size=1))
+        return self.rival(logits.of_others([run], best.answers_only), self.PLAIN)
 
     def without_each(self, logits: ReaderLogits) -> list[Answers]:
         """Numbers that were only given cannot be fitted again for fewer readers."""

@@ -119,17 +119,18 @@ class StackedPage:
     page: ReadPage
     logits: Sequence[Sequence[QuestionLogits]]
     types: Floats  # (candidates, readers, 5)
-    answered: Ranked | None = None  # A whole page's best answer, where only that is kept of its text and logits.
+    answered: Ranked | None = None  # One reader's best answers, where only those are kept of its text and logits.
 
 
-def keep_only_answer(page: ReadPage, row: QuestionLogits, max_words: int) -> StackedPage:
-    """A whole page as a row for comparison needs it. Its answer depends on nothing that is fitted."""
-    answered = [
-        (replace(candidate, word_places=candidate.word_places.copy()), answer, text)  # A view would hold the page's.
-        for candidate, answer, text in rank_whole_page(page, row, max_words, 1)
+def without_logits(stacked: StackedPage, answered: Ranked) -> StackedPage:
+    """A page with only what scoring and reporting need of it, once these are its answers."""
+    no_words = np.zeros((0, 3), np.int32)
+    kept = [  # A report marks the short answer in the best candidate. A view would hold on to the whole page's places.
+        (replace(candidate, word_places=no_words if rank else candidate.word_places.copy()), answer, text)
+        for rank, (candidate, answer, text) in enumerate(answered)
     ]
-    emptied = replace(page.candidates[0], context="", word_places=np.zeros((0, 3), np.int32))
-    return StackedPage(replace(page, candidates=[emptied]), [], type_probabilities(row)[None, None], answered)
+    emptied = [replace(candidate, context="", word_places=no_words) for candidate in stacked.page.candidates]
+    return StackedPage(replace(stacked.page, candidates=emptied), [], stacked.types, kept)
 
 
 def stack_pages(readers: Sequence[PageLogits]) -> list[StackedPage]:

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from ..data.examples import AnswerType, Example, QuestionSet
 from ..errors import InputError
-from ..files import ParquetFormat
+from ..files import ParquetFormat, Rows
 from ..numerics import Floats, Ints
 
 LOGITS_FILE = "logits.parquet"
@@ -70,21 +70,29 @@ FORMAT = ParquetFormat("saved logits", version=1, schema=SCHEMA)
 
 def write_logits(path: Path, saved: DatasetLogits) -> None:
     """Save a dataset's questions and logits."""
+    FORMAT.write(path, logits_rows(saved), logits_metadata(saved, saved.questions.fingerprint))
+
+
+def logits_metadata(saved: DatasetLogits, questions_fingerprint: str) -> dict[str, Any]:
+    """What the file says of the dataset, of which `saved` may be only a part."""
     questions = saved.questions
-    metadata = {
+    return {
         "name": questions.name,
         "labelled": questions.labelled,
         "may_abstain": questions.may_abstain,
         "language": questions.language,
-        "questions_fingerprint": questions.fingerprint,
+        "questions_fingerprint": questions_fingerprint,
         "weights_fingerprint": saved.weights_fingerprint,
     }
-    rows = (
+
+
+def logits_rows(saved: DatasetLogits) -> Rows:
+    """A row of the file for each question."""
+    return (
         {name: getattr(example, name) for name in EXAMPLE_COLUMNS}
         | {name: array.ravel() for name in ARRAY_COLUMNS if (array := getattr(row, name)) is not None}
-        for example, row in zip(questions.examples, saved.rows, strict=True)
+        for example, row in zip(saved.questions.examples, saved.rows, strict=True)
     )
-    FORMAT.write(path, rows, metadata)
 
 
 def read_logits(path: Path, like: DatasetLogits | None = None) -> DatasetLogits:

@@ -24,6 +24,8 @@ Record = dict[str, Any]
 
 TOKEN_TYPES = "reads_token_types"  # A key of config.json, so that it travels with the weights.
 
+ALL_WINDOWS = 1_000_000
+
 # Flags that older runs do not record, with the value that those runs had in effect.
 LATER_FLAGS: Record = {
     "language": [],
@@ -95,6 +97,16 @@ def was_begun_by_version_0_1(output: Path) -> bool:
     """Whether a directory holds an unfinished run with a checkpoint of that version."""
     configs = matching(output, ["config.json", f"{CHECKPOINTS}/config.json"]) if (output / STARTED).exists() else []
     return any(TOKEN_TYPES.encode() not in text and b"model_type" in text for text in map(Path.read_bytes, configs))
+
+
+def flags_to_go_on_with(output: Path) -> Record:
+    """A stopped run goes on as it began. Before format 3, an epoch had all of a candidate's windows."""
+    path = output / (STARTED if (output / STARTED).is_file() else DONE)
+    if not path.is_file() or b'"format_version"' not in path.read_bytes():
+        return {}
+    record = read_json(path, "utf-8")
+    began_with = record.get("arguments", {}).get("max_empty_windows", ALL_WINDOWS)
+    return {"max_empty_windows": ALL_WINDOWS} if began_with == ALL_WINDOWS else {}
 
 
 def upgrade_inputs(config: Any, tokenizer: Any) -> None:

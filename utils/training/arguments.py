@@ -18,9 +18,11 @@ from ..models.hardware import choose_precision, on_cpu
 from ..pages.scoring import AnswerArguments
 from ..pages.splits import PAGE_ONLY_FLAGS, PageArguments, data_holds_pages
 from ..postprocess.decoding import DecodingArguments
+from ..storage.forecasts import read_forecasts
 from ..storage.lineage import INPUT_FLAGS, check_inputs_survive
 from ..storage.run_files import is_adapter
 from ..storage.saved_runs import SPLITS
+from ..storage.upgrades import flags_to_go_on_with
 from .flags import (
     LORA_RATE,
     SHARED_DEFAULTS,
@@ -140,6 +142,11 @@ def resolve_defaults(
     flags = {**SHARED_DEFAULTS, **defaults, **given}
     if not flags.get("output_dir"):
         raise InputError("--output_dir is needed.")
+    if flags.get("forecast_dir"):  # No earlier stage has run, so the model that it starts from stands in for its own.
+        earlier = read_forecasts(flags["forecast_dir"]).get(flags.get("model_name_or_path", ""))
+        flags |= {"dry_run": True} | ({"model_name_or_path": earlier.model} if earlier else {})
+    if not flags.get("overwrite_output_dir"):
+        flags = flags_to_go_on_with(Path(flags["output_dir"])) | flags
     inputs = {name: [flags.get(name)] for name in INPUT_FLAGS} | {"average_with": flags.get("average_with", ())}
     check_inputs_survive(flags["output_dir"], inputs, flags.get("overwrite_output_dir", False))
     if "num_train_epochs" in given and "max_steps" not in given:

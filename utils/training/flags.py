@@ -144,7 +144,7 @@ class RunArguments:
     )
     pad_to_max_length: bool = field(default=False, metadata={"help": "Pad every window to --max_seq_length (slow)."})
     preprocessing_num_workers: int | None = field(
-        default=None, metadata={"help": "Processes that cut windows. For --score_file on a GPU, by default up to 4."}
+        default=None, metadata={"help": "Processes that cut windows. For pages on a GPU, by default up to 4."}
     )
     overwrite_cache: bool = field(default=False, metadata={"help": "Cut the windows again even if they are cached."})
     overwrite_output_dir: bool = field(
@@ -152,7 +152,12 @@ class RunArguments:
     )
     json: bool = field(default=False, metadata={"help": "Print the report of --dry_run as JSON."})
     dry_run: bool = field(
-        default=False, metadata={"main": True, "help": "Check the flags, data and model; report; write nothing."}
+        default=False,
+        metadata={"main": True, "help": "Check the flags, data and model, and forecast time, memory and disk."},
+    )
+    forecast_dir: str | None = field(
+        default=None,
+        metadata={"help": "For a recipe's dry run: the folder in which its stages collect their forecasts."},
     )
     every_occurrence: bool = field(
         default=False, metadata={"help": "Train on every occurrence of the answer's text, not only on its offset."}

@@ -1,6 +1,5 @@
-"""What a `Trainer` stage tells the user: what cutting windows did to the data, what it needs, and what to run next."""
+"""What a `Trainer` stage tells the user: what cutting windows did to the data, and what to run next."""
 
-import json
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -13,12 +12,10 @@ from ..data.passages import gold_answers_kept
 from ..errors import logger, some_of
 from ..models.window_tables import Windows
 from ..reporting.tables import Table, markdown
-from ..storage.saved_runs import SPLITS
 from .arguments import StageArguments
-from .sampling import MixtureSampler, trainable_questions
+from .sampling import trainable_questions
 
 MANY_LONG_ANSWERS = 0.05
-SAVED_BYTES_A_TOKEN = 16  # Two offsets and two logits, before compression.
 
 
 def describe_windows(split: str, windows: Windows, question_limit: int, max_answer_length: int) -> str:
@@ -55,25 +52,6 @@ def warn_of_long_answers(windows: Windows, max_answer_length: int) -> None:
             f"{windows.questions.name}: {share:.0%} of the gold answers are longer than --max_answer_length "
             f"{max_answer_length}, so no prediction can match them. Raise it."
         )
-
-
-def describe_needs(
-    windows: Mapping[str, Sequence[Windows]], sampler: MixtureSampler | None, arguments: StageArguments, model: Any
-) -> str:
-    """The summary of --dry_run: the windows that a run reads, and the disk that it needs."""
-    training, read = arguments.training, [dataset for split in SPLITS for dataset in windows[split]]
-    disk = SAVED_BYTES_A_TOKEN * sum(int(dataset.column("length").sum()) for dataset in read)
-    lines = [f"Validation and prediction read {sum(map(len, read)):,} windows."]
-    if sampler:
-        counts = zip(windows["train"], sampler.counts, strict=True)
-        shares = ", ".join(f"{dataset.questions.name} {count:,}" for dataset, count in counts)
-        lines.insert(0, f"An epoch trains on {len(sampler):,} windows: {shares}.")
-        # A checkpoint holds the weights and Adam's two moments, and a new one is written before the oldest goes.
-        checkpoints = 0 if training.save_strategy == "no" else (training.save_total_limit or 2) + 1
-        disk += 4 * model.num_parameters() * (1 + 3 * checkpoints)
-    if arguments.run.json:
-        return json.dumps({"epoch_windows": len(sampler or ()), "read_windows": sum(map(len, read)), "bytes": disk})
-    return "\n".join([*lines, f"The output needs about {disk / 1e6:,.0f} MB. Nothing was trained or written there."])
 
 
 ALWAYS_ANSWERS = (

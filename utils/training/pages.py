@@ -1,51 +1,40 @@
-"""The steps of a `Trainer` stage on Natural Questions pages: QuesBELM's rankers and readers."""
+"""What QuesBELM's rankers and readers train on: gold candidates, and as many negatives."""
 
 import itertools
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
-from ..command_line import build
-from ..data.examples import AnswerType, QuestionSet
 from ..errors import InputError, logger, some_of
 from ..models.window_tables import Windows
 from ..models.windows import Windower
 from ..numerics import Ints
 from ..pages.cache import PageSet, join_pages
-from ..pages.candidate_scores import SCORES_FILE, CandidateScores, write_scores
+from ..pages.candidate_scores import CandidateScores, GuessedScores
 from ..pages.candidates import WHOLE_PAGE, DrawnCandidates, DrawnSet
 from ..pages.draws import Selection, TrainingDraw
-from ..pages.logits import PageLogits, ReadPage, write_pages
-from ..pages.saved_runs import ReaderLogits
-from ..pages.scoring import score_pages
-from ..pages.splits import PageArguments, read_page_splits
-from ..pages.stack import Stack, StackingArguments
-from ..pages.stacking import TINY, gold_likelihoods, stack_pages
-from ..postprocess.combiner import Answers
-from ..reporting.tables import page_tables
-from ..storage.logits import DatasetLogits
-from ..storage.saved_runs import SPLITS, SavedRun
+from ..pages.splits import read_page_splits
+from ..storage.forecasts import read_forecasts
 from ..storage.upgrades import page_input_of
 from .arguments import StageArguments
-from .metric_modules import score_pages_with_module
 from .preparing import cached_windows, check_best_metric
-from .sampling import MixtureSampler, Pool, RedrawnPool, bootstrap_counts
-from .stage import Run
+from .sampling import MixtureSampler, Pool, RedrawnPool, at_most, bootstrap_counts
+
+EMPTY_WINDOWS = 3  # A stream of the seed, beside those in pages/draws.py.
 
 
 class Rankers:
     """The candidate scores of earlier runs: `hard` draws the negatives, and `selection` cuts what is read."""
 
-    def __init__(self, flags: PageArguments) -> None:
-        self.hard = CandidateScores(Path(flags.hard_negatives_from)) if flags.hard_negatives_from else None
-        ranking = CandidateScores(Path(flags.candidates_from)) if flags.candidates_from else None
-        self.selection = Selection(
-            flags.top_level_only, ranking, flags.top_k, flags.min_candidate_score or 0.0, flags.keep_first_paragraph
-        )
+    def __init__(self, arguments: StageArguments) -> None:
+        flags = arguments.pages
+        self.hard, ranking = (_scores_of(run, arguments) for run in (flags.hard_negatives_from, flags.candidates_from))
+        least = 0.0 if isinstance(ranking, GuessedScores) else flags.min_candidate_score or 0.0
+        self.selection = Selection(flags.top_level_only, ranking, flags.top_k, least, flags.keep_first_paragraph)
         by_flag = {"--hard_negatives_from": self.hard, "--candidates_from": ranking}
         self.fingerprints = {flag: scores.fingerprint for flag, scores in by_flag.items() if scores}
 
@@ -54,21 +43,22 @@ class Rankers:
         self.selection = replace(self.selection, page_input=page_input_of(model))
 
 
-@dataclass(frozen=True)
-class CandidateSet(QuestionSet):
-    """The candidates that are read of a dataset's pages, together with those pages."""
-
-    pages: Sequence[ReadPage] = ()
+def _scores_of(run: str | None, arguments: StageArguments) -> CandidateScores | GuessedScores | None:
+    if not run:
+        return None
+    return GuessedScores() if run in read_forecasts(arguments.run.forecast_dir) else CandidateScores(Path(run))
 
 
 def load_pages(arguments: StageArguments, rankers: Rankers) -> dict[str, list[PageSet]]:
-    """Read and check the stage's pages: those of "train", "eval", "predict" and "score"."""
+    """Read and check the stage's pages: those of "train", "eval", "predict" and "score". A dry run keeps a sample."""
     cache = (arguments.model.cache_dir, arguments.run.overwrite_cache)
-    splits = read_page_splits(arguments.data, arguments.pages, arguments.splits, *cache)
+    splits = read_page_splits(arguments.data, arguments.pages, arguments.splits, *cache, arguments.run.dry_run)
     check_best_metric(arguments, page_metrics(splits["eval"]))
-    if rankers.selection.scores:  # A page that it lacks must show now, not after training.
-        for page in itertools.chain(*splits["score"]):
-            rankers.selection.of(page)
+    read = [*splits["eval"], *splits["predict"], *splits["score"]]
+    for scores, datasets in [(rankers.hard, splits["train"]), (rankers.selection.scores, read)]:
+        if scores:  # A page that it lacks must show now, not after training.
+            for page in itertools.chain(*datasets):
+                scores.of(page)
     return splits
 
 
@@ -76,35 +66,6 @@ def page_metrics(validation: Sequence[PageSet]) -> list[str]:
     """What --metric_for_best_model may name."""
     keys = ("f1", "long_f1", "short_f1", "long_best_f1", "short_best_f1")
     return [prefix + key for prefix in ["", *(f"{dataset.name}_" for dataset in validation)] for key in keys] + ["loss"]
-
-
-def cut_candidates(
-    splits: Mapping[str, Sequence[PageSet]], rankers: Rankers, windower: Windower, arguments: StageArguments
-) -> dict[str, list[Windows]]:
-    """The windows of the validation and test pages' selected candidates, by split."""
-
-    def cut(split: str, dataset: PageSet) -> Windows:
-        candidates = select_candidates(dataset, rankers.selection)
-        windows = cached_windows(candidates, windower, arguments)
-        logger.info(
-            f"{split} {dataset.name}: {len(dataset):,} pages; {len(candidates):,} of "
-            f"{sum(page.candidate_count for page in candidates.pages):,} candidates, in {len(windows):,} windows"
-        )
-        return windows
-
-    return {split: [cut(split, dataset) for dataset in splits[split]] for split in SPLITS}
-
-
-def select_candidates(dataset: PageSet, selection: Selection) -> CandidateSet:
-    """The candidates that are read of these pages, laid out as examples."""
-    prepared = [selection.prepare(page) for page in dataset]
-    examples = [example for _, candidates in prepared for example in candidates]
-    return CandidateSet(dataset.name, examples, dataset.labelled, pages=[page for page, _ in prepared])
-
-
-def with_pages(logits: DatasetLogits) -> PageLogits:
-    """Logits of a `CandidateSet`, together with its pages."""
-    return PageLogits(cast(CandidateSet, logits.questions).pages, logits)
 
 
 def draw_training_windows(
@@ -126,31 +87,46 @@ def draw_training_windows(
     if not len(draw.positives):
         raise InputError(f"{pages.name} has nothing to train on: no page has a long answer among its candidates.")
 
-    def cut(name: str, draws: Sequence[Ints]) -> tuple[Windows, list[Ints]]:
-        """The windows of the distinct candidates drawn, and for each draw the rows of its candidates' windows."""
-        pairs, inverse = np.unique(np.concatenate(draws), axis=0, return_inverse=True)
+    def cut(name: str, draws: Sequence[Ints]) -> tuple[Windows, Ints]:
+        """The windows of the distinct candidates drawn, and for each draw the numbers of its candidates."""
+        pairs, numbers = np.unique(np.concatenate(draws), axis=0, return_inverse=True)
         candidates = DrawnCandidates(pages, pairs, rankers.selection.page_input)
-        windows = cached_windows(DrawnSet(name, candidates), windower, arguments)
-        return windows, [windows.rows_of(examples) for examples in inverse.reshape(len(draws), -1)]
+        return cached_windows(DrawnSet(name, candidates), windower, arguments), numbers.reshape(len(draws), -1)
 
-    positives, (rows,) = cut("positives", [draw.positives])
-    # The windows of a gold candidate that lack its short span are the ones that --empty_window_rate thins.
-    reached = np.isin(positives.column("example"), positives.column("example")[positives.has_answer])
-    empty = (reached & (positives.column("answer_type") == AnswerType.LONG))[rows]
-    pool = Pool(rows[~empty], rows[empty], arguments.run.empty_window_rate)
-
+    positives, (gold,) = cut("positives", [draw.positives])
+    size = len(_epoch_pool(positives, gold, 0, arguments))
     step = training.train_batch_size * training.world_size * training.gradient_accumulation_steps
-    by_steps = training.max_steps / math.ceil(2 * len(pool) / step)
+    by_steps = training.max_steps / math.ceil(2 * size * pages.scale / step)
     drawn = draw.negatives(math.ceil(by_steps if training.max_steps > 0 else training.num_train_epochs))
     if not drawn:
         raise InputError(f"{pages.name} has no negatives to train on: every candidate is a gold answer.")
     negatives, epochs = cut("negatives", drawn)
     logger.info(
         f"train {pages.name}: {len(pages):,} pages; an epoch has {len(draw.positives):,} positives and as many "
-        f"{'hard' if rankers.hard else 'uniform'} negatives, in {2 * len(pool):,} windows"
+        f"{'hard' if rankers.hard else 'uniform'} negatives, in {2 * size:,} windows"
     )
-    redrawn = RedrawnPool([epoch + len(positives) for epoch in epochs], len(pool))
-    return [positives, negatives], MixtureSampler([pool, redrawn], np.full(2, 0.5), arguments.sampling_seed)
+    of_positives = [_epoch_pool(positives, gold, epoch, arguments) for epoch in range(len(epochs))]
+    of_negatives = [_epoch_pool(negatives, own, epoch, arguments, len(positives)) for epoch, own in enumerate(epochs)]
+    pools = [RedrawnPool(of_positives, size), RedrawnPool(of_negatives, size)]
+    return [positives, negatives], MixtureSampler(pools, np.full(2, 0.5), arguments.sampling_seed)
+
+
+def _epoch_pool(
+    windows: Windows, candidates: Ints, epoch: int, arguments: StageArguments, first_index: int = 0
+) -> Pool:
+    """These candidates' windows that hold a short answer, and a fresh draw of --max_empty_windows of each one's others.
+
+    So a table of hundreds of windows weighs little more than a paragraph.
+    """
+    example, rows = windows.column("example"), windows.rows_of(candidates)
+    owner = np.repeat(np.arange(len(candidates)), np.bincount(example, minlength=len(windows.questions))[candidates])
+    kept = windows.has_answer[rows]
+    random = np.random.default_rng([arguments.sampling_seed, EMPTY_WINDOWS, first_index, epoch])
+    kept[~kept] = at_most(arguments.pages.max_empty_windows, owner[~kept], random)
+    rows = rows[kept]
+    # --empty_window_rate thins those further, where the candidate has a short answer in another window.
+    optional = np.isin(example[rows], example[windows.has_answer]) & ~windows.has_answer[rows]
+    return Pool(rows[~optional] + first_index, rows[optional] + first_index, arguments.run.empty_window_rate)
 
 
 def _whole_page_windows(
@@ -168,36 +144,3 @@ def _whole_page_windows(
     )
     rows = windows.rows_of(np.repeat(np.arange(len(pages)), counts))
     return [windows], MixtureSampler([Pool(rows, rows[:0])], np.ones(1), arguments.sampling_seed)
-
-
-def score_candidates(saved: Sequence[DatasetLogits], arguments: StageArguments) -> dict[str, float]:
-    """Long and short F1 of logits for the validation pages, and the loss for a candidate, as training logs them."""
-    logits, answers = _answer({"eval": saved, "predict": []}, arguments)
-    results = score_pages(answers.answered["eval"], "eval", answers.model.thresholds, score_pages_with_module)
-    of_types, of_words = gold_likelihoods(itertools.chain(*logits.datasets["eval"].values()))
-    total = -np.log(np.maximum(np.append(of_types, of_words), TINY)).sum()
-    return results | {"eval_loss": float(total / max(len(of_types), 1))}
-
-
-def save_page_answers(run: Run, saved: Mapping[str, Sequence[DatasetLogits]]) -> None:
-    """Write each split's pages, candidate scores, answers and scores beside its logits."""
-    if not run.writes:
-        return
-    for split in SPLITS:
-        for dataset in map(with_pages, saved[split]):
-            write_pages(run.path / split / dataset.name, dataset)
-            if not any(page.is_whole for page in dataset.pages):
-                write_scores(run.path / split / dataset.name / SCORES_FILE, dataset, run.weights)
-    run.save_answers(_answer(saved, run.arguments, [run.saved])[1], page_tables)
-
-
-def _answer(
-    saved: Mapping[str, Sequence[DatasetLogits]], arguments: StageArguments, runs: Sequence[SavedRun] = ()
-) -> tuple[ReaderLogits, Answers]:
-    """The answers of a stack of one."""
-    pages = {split: {each.questions.name: stack_pages([with_pages(each)]) for each in saved[split]} for split in SPLITS}
-    logits, settings = (
-        ReaderLogits(runs, pages),
-        build(StackingArguments, vars(arguments.answers) | vars(arguments.decoding)),
-    )
-    return logits, Stack.fit("average", logits, settings).predict(logits)

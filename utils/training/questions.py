@@ -1,11 +1,11 @@
-"""The steps of a `Trainer` stage on questions with one context each. pages.py has their twins."""
+"""The steps of a `Trainer` stage on questions with one context each. pages.py and page_shards.py have their twins."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 from ..data.answer_spans import with_every_occurrence
-from ..data.examples import QuestionSet
+from ..data.examples import QuestionSet, draw_questions
 from ..data.passages import PassageSize, gold_answers_kept, with_best_passages
 from ..data.splits import Splits, read_splits
 from ..errors import InputError, logger, some_of
@@ -24,6 +24,23 @@ from .preparing import cached_windows, check_best_metric, starting_models_abstai
 from .sampling import MixtureSampler, Pool, bootstrap_counts, training_pool
 from .stage import Run
 
+SAMPLE_QUESTIONS = 1000
+
+
+@dataclass(frozen=True)
+class QuestionSample(QuestionSet):
+    """The part of a dataset from which a recipe's dry run forecasts. Each question stands for `scale` of them."""
+
+    scale: float = 1.0
+
+    @classmethod
+    def of(cls, whole: QuestionSet) -> QuestionSet:
+        """A sample of a dataset."""
+        drawn = draw_questions(whole, SAMPLE_QUESTIONS, 0).examples
+        return cls(
+            whole.name, drawn, whole.labelled, whole.may_abstain, whole.language, len(whole) / max(len(drawn), 1)
+        )
+
 
 def load_questions(arguments: StageArguments, one_training_set: bool = False) -> Splits:
     """Read and check the stage's training, validation and test datasets."""
@@ -40,6 +57,8 @@ def load_questions(arguments: StageArguments, one_training_set: bool = False) ->
             "Give one of them, or train on all with run_multidataset.py."
         )
     check_best_metric(arguments, question_metrics(splits["eval"]))
+    if arguments.run.forecast_dir:
+        return {split: list(map(QuestionSample.of, datasets)) for split, datasets in splits.items()}
     return splits
 
 

@@ -31,7 +31,7 @@ class Pool:
 class RedrawnPool:
     """A pool with other windows for each pass, cut or repeated to `size`: Trainer needs epochs of one length."""
 
-    passes: Sequence[Ints]
+    passes: Sequence[Pool]
     size: int
 
     def __len__(self) -> int:
@@ -39,7 +39,15 @@ class RedrawnPool:
 
     def one_pass(self, number: int, random: np.random.Generator) -> Ints:
         """The windows drawn for the pass with this number, shuffled."""
-        return np.resize(random.permutation(self.passes[number % len(self.passes)]), self.size)
+        return np.resize(self.passes[number % len(self.passes)].one_pass(number, random), self.size)
+
+
+def at_most(count: int, groups: Ints, random: np.random.Generator) -> np.ndarray:
+    """A mask that keeps `count` random members of each group, or all of a smaller one. `groups` must be sorted."""
+    shuffled = np.lexsort([random.random(len(groups)), groups])  # Each group stays in its place.
+    kept = np.zeros(len(groups), dtype=bool)
+    kept[shuffled] = np.arange(len(groups)) - np.searchsorted(groups, groups) < count
+    return kept
 
 
 def bootstrap_counts(size: int, seed: int) -> Ints:

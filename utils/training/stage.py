@@ -88,11 +88,16 @@ class Run:
         """Compute and save each dataset's logits, unless an earlier attempt has. Only the first process's are whole."""
         return {split: [self._logits(trainer, split, dataset) for dataset in windows[split]] for split in SPLITS}
 
+    def note_cut_questions(self, split: str, name: str, count: int) -> None:
+        """Record how many of a dataset's questions were longer than a window allows."""
+        if count:
+            self.facts.setdefault("questions_cut", {})[f"{split}/{name}"] = count
+            self.notes.append(f"In {name}, {count:,} questions were too long to be read whole.")
+
     def _logits(self, trainer: QuestionAnsweringTrainer, split: str, windows: Windows) -> DatasetLogits:
         path, saved = self.path / split / windows.questions.name / LOGITS_FILE, DatasetLogits(windows.questions, [])
-        if cut := len(set(windows.column("example")[windows.column("question_cut")])):
-            self.facts.setdefault("questions_cut", {})[f"{split}/{windows.questions.name}"] = cut
-            self.notes.append(f"In {windows.questions.name}, {cut:,} questions were too long to be read whole.")
+        cut = len(set(windows.column("example")[windows.column("question_cut")]))
+        self.note_cut_questions(split, windows.questions.name, cut)
         if self.writes and path.exists():
             with suppress(InputError):
                 saved = read_logits(path)

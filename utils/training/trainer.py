@@ -1,7 +1,7 @@
 """The `Trainer` of every stage: our sampler and loss, micro-batches, and validation on decoded answers."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
@@ -27,8 +27,9 @@ from .saving import SavingTrainer
 class QuestionAnsweringTrainer(SavingTrainer):
     """Trains on windows with `loss`, in the order of `sampler`, which indexes `train_dataset`.
 
-    `eval_dataset` is a list of `Windows`, whose logits `validate` scores. A batch is run as micro-batches of at most
-    `max_piece_tokens`, or whole if that is 0. With `packing`, the encoder reads them as packed rows, if it can.
+    `eval_dataset` is a list of `Windows`, whose logits `validate` scores. For pages it yields them one after another,
+    and so do the logits. A batch is run as micro-batches of at most `max_piece_tokens`, or whole if that is 0. With
+    `packing`, the encoder reads them as packed rows, if it can.
 
     A step reads nothing back from the device, so that the host can prepare the next one meanwhile.
     """
@@ -40,7 +41,7 @@ class QuestionAnsweringTrainer(SavingTrainer):
         self,
         *,
         sampler: MixtureSampler | None,
-        validate: Callable[[Sequence[DatasetLogits]], dict[str, float]],
+        validate: Callable[[Any], dict[str, float]],
         max_piece_tokens: int,
         loss: Loss = usual_loss,
         cheap_dropout: bool = True,
@@ -116,12 +117,14 @@ class QuestionAnsweringTrainer(SavingTrainer):
         """Score the validation windows. The best step's logits are kept, so that they need not be computed again."""
         began = time.monotonic()
         losses: list[float] = []
-        saved = [self.compute_logits(windows, losses) for windows in eval_dataset or self.eval_dataset]
-        figures = ({"eval_loss": sum(losses) / len(losses)} if losses else {}) | self.validate(saved)
-        if eval_dataset is None and self.is_in_train:
+        datasets = eval_dataset or self.eval_dataset
+        saved: Iterable[DatasetLogits] = (self.compute_logits(windows, losses) for windows in datasets)
+        if isinstance(datasets, list) and eval_dataset is None and self.is_in_train:
             best = self.state.best_global_step
             self._validated = {step: kept for step, kept in self._validated.items() if step == best}
-            self._validated[self.state.global_step] = saved
+            self._validated[self.state.global_step] = saved = list(saved)
+        figures = self.validate(list(saved) if isinstance(datasets, list) else saved)
+        figures = ({"eval_loss": sum(losses) / len(losses)} if losses else {}) | figures
         metrics = {metric_key_prefix + key.removeprefix("eval"): value for key, value in figures.items()}
         metrics[f"{metric_key_prefix}_runtime"] = round(time.monotonic() - began, 1)
         self.log({key: value for key, value in metrics.items() if not key.endswith("_samples")})
