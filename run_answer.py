@@ -1,6 +1,5 @@
 """Answer your own questions with a checkpoint, a Hub model, an ensemble, a QuesBELM stack or a bundle.
 
-    python run_answer.py --model deepset/tinyroberta-squad2 --question "How often is it oiled?" --documents manuals/
     python run_answer.py --model runs/ensemble --question "Who won?" --context "Mira won the race."
     python run_answer.py --model runs/stack --question "Who won?" --context_file article.txt
 

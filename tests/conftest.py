@@ -33,7 +33,7 @@ def no_waiting_for_the_disk():
 def plots_only_where_they_are_read(request):
     """Rendering a report's plots takes longer than all the rest of a tiny stage. Elsewhere they are only built."""
     with pytest.MonkeyPatch.context() as patch:
-        if request.path.name not in ("test_report.py", "test_sweep.py", "test_search.py"):
+        if request.path.name not in ("test_report.py", "test_sweep.py", "test_search.py", "test_documents.py"):
             patch.setattr(
                 "matplotlib.figure.Figure.savefig",
                 lambda figure, file, **_: None if hasattr(file, "write") else file.touch(),
@@ -135,3 +135,14 @@ def trained(tiny_model, tmp_path_factory):
     flags |= {"hard_negatives_from": folder / "bert", "candidates_from": folder / "bert", "top_k": 1}
     run(run_expert, *work, **flags, model_name_or_path=tiny_model("roberta"), output_dir=folder / "roberta")
     return folder
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from playwright.sync_api import sync_playwright
+
+    path = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+    if not path:
+        pytest.fail("No Chromium on PATH.") if os.environ.get("CI") else pytest.skip("No Chromium on PATH.")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path)

@@ -8,7 +8,7 @@ import pytest
 from helpers import ROOT
 
 # A package may import only those before it, and the modules at the top of utils/.
-ORDER = ["data", "search", "storage", "postprocess", "pages", "reporting", "models", "training", "serving"]
+ORDER = ["data", "storage", "postprocess", "search", "pages", "reporting", "models", "training", "serving"]
 SOURCES = [*ROOT.glob("run_*.py"), *ROOT.glob("utils/**/*.py")]
 
 

@@ -20,18 +20,16 @@ STAGES = {
     "ensemble": "combine experts' saved logits",
     "distill": "teach one small model what a larger one or an ensemble knows",
     "quesbelm": "stack Natural Questions readers",
-    "answer": "answer your own questions",
+    "answer": "answer questions about a given context",
 }
 # The commands that are no stages, each with its module and its job.
 TOOLS = {
+    "ask": (".ask", "ask your documents, and score the search on your own questions"),
     "export": (".serving.export", "make an ONNX bundle, which answers without torch"),
     "serve": (".serving.serve", "answer over HTTP"),
     "sweep": (".sweep", "search a stage's settings, with Optuna"),
 }
-SYNONYMS = dict.fromkeys(["ask", "search", "query", "predict"], "answer") | {
-    "train": "multidataset",
-    "stack": "quesbelm",
-}
+SYNONYMS = {"search": "ask", "query": "ask", "predict": "answer", "train": "multidataset", "stack": "quesbelm"}
 SYNONYMS |= dict.fromkeys(["finetune", "fine-tune", "eval", "evaluate"], "expert")
 JOBS = STAGES | {name: job for name, (_, job) in TOOLS.items()}
 USAGE = "usage: qa-experts COMMAND [--flag VALUE ...]\n\n" + "\n".join(

@@ -6,13 +6,28 @@ import json
 import logging
 import math
 import os
+import re
 import sys
 from collections.abc import Callable, Sequence
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def printable(text: str) -> str:
+    """A user's text or file name, without the characters that would steer a terminal."""
+    return CONTROL.sub(" ", text)
+
+
+def _make_printable(record: logging.LogRecord) -> bool:
+    record.msg = printable(str(record.msg))
+    return True
+
+
 logger = logging.getLogger("qa_experts")
+logger.addFilter(_make_printable)
 
 ERROR_FILE = "QA_EXPERTS_ERROR_FILE"  # A variable. A program that starts a stage finds its error there, as JSON.
 # Each launcher's variable for a process's rank, and for the number of processes.
@@ -108,12 +123,12 @@ def run_script(main: Callable[[], object]) -> None:
     try:
         main()
     except InputError as error:
-        print(f"error: {error}", file=sys.stderr)
+        print(printable(f"error: {error}"), file=sys.stderr)
         if path := os.environ.get(ERROR_FILE):
             Path(path).write_text(json.dumps({"kind": type(error).__name__, "message": str(error)}))
         sys.exit(2)
     except PermissionError as error:
-        print(f"error: {error.filename or first_line(error)}: permission denied.", file=sys.stderr)
+        print(printable(f"error: {error.filename or first_line(error)}: permission denied."), file=sys.stderr)
         sys.exit(2)
     except BrokenPipeError:
         close_standard_output()

@@ -2,8 +2,10 @@
 
 QUESTION_CHARACTERS = 10_000
 CONTEXT_CHARACTERS = 20_000_000
+DOCUMENT_BYTES = 4 * CONTEXT_CHARACTERS  # Of a file of text, Markdown or HTML; a character takes up to four.
+BINARY_DOCUMENT_BYTES = 500_000_000  # Of a PDF, or of a Word file once it is unpacked.
 LINE_BYTES = 256 * 2**20  # Of JSON Lines, after decompression.
 WHOLE_FILE_BYTES = 2 * 2**30  # Of one JSON value or a table, likewise.
-NESTING = 100
+NESTING = 100  # Of JSON values, and of the lists and tables of a page.
 CANDIDATES = 100_000
 DETECTED_BYTES = 32 * 2**20  # A larger file must be Unicode, unless its encoding is named.

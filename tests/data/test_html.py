@@ -29,7 +29,7 @@ def test_only_what_a_reader_sees_is_text():
 def test_each_word_has_its_place_in_the_source(newline):
     source = f"<html><p>one{newline}caf&eacute; &lt;b&gt;{newline}R&D 😀 end"
     parsed = parse_html(source)
-    places = {word[0]: parsed.in_source(*word.span()) for word in re.finditer(r"\S+", parsed.text)}
+    places = {word[0]: parsed.places.in_source(*word.span()) for word in re.finditer(r"\S+", parsed.text)}
     assert {word: source[slice(*place)] for word, place in places.items()} == {
         "one": "one",
         "café": "caf&eacute;",
@@ -76,7 +76,9 @@ def test_candidates_are_those_that_google_found(real_data):
                 if candidate["top_level"]
             ]
             theirs |= {(number, place) for place in googles}
-            for start, end in (parsed.in_source(*place) for place in page.candidates[page.top_level, 2:].tolist()):
+            for start, end in (
+                parsed.places.in_source(*place) for place in page.candidates[page.top_level, 2:].tolist()
+            ):
                 place = next(((first, last) for first, last in googles if first <= start and end <= last), (start, end))
                 assert (number, place) not in ours
                 ours.add((number, place))

@@ -11,7 +11,6 @@ from types import SimpleNamespace
 import pypdfium2
 import pytest
 from helpers import SAMPLE, flat, load, run, write_lines
-from playwright.sync_api import sync_playwright
 
 import run_ensemble
 import run_quesbelm
@@ -21,15 +20,6 @@ from utils.reporting.disagreements import marked_segments
 from utils.reporting.provenance import differing_flags
 
 HOSTILE = "</script><img src=x onerror=\"document.title='run'\"> {{7*7}}"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    path = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
-    if not path:
-        pytest.fail("No Chromium on PATH.") if os.environ.get("CI") else pytest.skip("No Chromium on PATH.")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path)
 
 
 @pytest.fixture

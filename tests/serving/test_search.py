@@ -13,7 +13,7 @@ from transformers import AutoModelForSequenceClassification, AutoTokenizer
 import run_answer
 from utils import DocumentIndex, InputError, Reader
 from utils.search import document_index
-from utils.search.documents import read_document
+from utils.search.files import read_document
 
 READER, RERANKER = "deepset/tinyroberta-squad2", "cross-encoder/ms-marco-MiniLM-L6-v2"
 KETTLE = "The kettle must be descaled every six weeks. Its café model holds two litres."
@@ -111,7 +111,7 @@ def test_the_index_is_built_once_and_follows_the_files(folder, monkeypatch):
         for word in ("pump", "boiler"):
             assert cached.best(word, 1)[0][1:] == index.best(word, 1)[0][1:]
     html, pdf = str(folder / "more/pump.html"), str(folder / "boiler.pdf")
-    assert not read and (cached[html].places == index[html].places).all() and cached[pdf] == index[pdf]
+    assert not read and (cached[html].places.runs == index[html].places.runs).all() and cached[pdf] == index[pdf]
 
     before = (folder / "kettle.txt").stat()
     (folder / "kettle.txt").write_text(KETTLE.replace("six", "ten"), encoding="utf-8")
@@ -143,7 +143,7 @@ def test_the_reranker_chooses_what_the_cross_encoder_itself_would(tiny_model):
         )
         best = list(texts)[AutoModelForSequenceClassification.from_pretrained(RERANKER)(**inputs).logits.argmax()]
     options = {"max_windows": 1, "handle_impossible_answer": False}
-    assert Reader(tiny_model()).search(question, texts, **options)[0]["document"] == "words" != best
+    assert Reader(tiny_model(), reranker="none").search(question, texts, **options)[0]["document"] == "words" != best
     assert Reader(tiny_model(), reranker=RERANKER).search(question, texts, **options)[0]["document"] == best
     with pytest.raises(InputError, match="no cross-encoder"):
         Reader(tiny_model(), reranker=str(tiny_model()))
@@ -178,7 +178,7 @@ def test_mistakes_show_before_a_model_is_loaded(manuals, tmp_path):
     for words in ([manuals], [manuals / "boiler.pdf"], ["a.txt", "--context_file", "b.txt"]):
         with pytest.raises(InputError, match=r"run_answer.py --model ./missing --question 'Who\?' --documents \S"):
             run(run_answer, "--context_file", *words, **asked)
-    with pytest.raises(InputError, match="no text, Markdown, HTML or PDF document"):
+    with pytest.raises(InputError, match="no text, Markdown, HTML, PDF or Word document"):
         DocumentIndex(tmp_path)
     with pytest.raises(InputError, match="no such file or folder"):
         DocumentIndex("A text in place of a path. " * 30)

@@ -17,8 +17,11 @@ NAMES = {
     "answers": ("answers", "answer", "answer_text", "answers_text"),
     "answer_start": ("answer_start", "answers_answer_start", "start"),
     "is_impossible": ("is_impossible",),
+    "document": (),  # Only questions about documents have it. See ABOUT_DOCUMENTS.
 }
 USUAL_COLUMNS = [(name, spelling) for name in NAMES for spelling in NAMES[name]]
+ABOUT_DOCUMENTS: Columns = (("document", "document"),)
+"""Among the given columns, it says that questions need no context, and may name the document with their answer."""
 COLUMNS_HELP = f"OURS=YOURS for columns or keys with other names. Ours are {', '.join(NAMES)}."
 
 
@@ -53,9 +56,10 @@ def match_columns(header: tuple[str, ...], given: Columns) -> dict[str, list[str
 
 
 def is_header(cells: Sequence[object], given: Columns) -> bool:
-    """Whether a table's row names a question and a context."""
+    """Whether a table's row names a question and, if one is needed, a context."""
     names = tuple(cell for cell in cells if isinstance(cell, str) and len(cell) < 200)
-    return {"question", "context"} <= match_columns(names, given).keys()
+    needed = {"question"} if ABOUT_DOCUMENTS[0] in given else {"question", "context"}
+    return needed <= match_columns(names, given).keys()
 
 
 def standard_names(header: tuple[str, ...], given: Columns, location: str) -> dict[str, str]:

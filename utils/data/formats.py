@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
 from ..errors import InputError, some_of
-from .columns import COLUMNS_HELP, Columns, match_columns, parse_columns, standard_names
+from .columns import ABOUT_DOCUMENTS, COLUMNS_HELP, Columns, match_columns, parse_columns, standard_names
 from .examples import Example, QuestionSet
 from .fields import Record, StandardRecord, as_object, list_field, text_field
 from .gold_answers import Repairs, check_answers_occur, log_repairs, parse_example, states_no_answer, with_verdict
@@ -51,21 +51,29 @@ def read_questions(
     source: Source, blank_answers: BlankAnswers | None = None, no_answer_marker: str | None = None
 ) -> tuple[QuestionSet, Repairs]:
     """Read and check one dataset. `blank_answers` says what a missing answer means where others are given."""
+    records = read_records(source.location, source.columns, source.encoding)
+    found = (question for location, record in records for question in questions_in(record, location, source.columns))
+    return collect_questions(source, found, blank_answers, no_answer_marker)
+
+
+def collect_questions(
+    source: Source, found: Iterable[Question], blank_answers: BlankAnswers | None, no_answer_marker: str | None
+) -> tuple[QuestionSet, Repairs]:
+    """The dataset of the questions that were `found` in a source."""
     by_id: dict[str, Example] = {}
     locations: dict[str, str] = {}
     repairs, marked_unanswerable, stated_empty = Repairs(), False, set[str]()
-    for record_location, record in read_records(source.location, source.columns, source.encoding):
-        for location, context, qa in questions_in(record, record_location, source.columns):
-            qa = with_verdict(qa, location, no_answer_marker)
-            example = parse_example(qa, context, location, repairs, f"{source.name}-{len(by_id) + 1}", no_answer_marker)
-            if example.id in by_id:
-                example = _merged(by_id[example.id], example, f"at {locations[example.id]} and at {location}")
-                repairs.merged.append(example.id)
-            by_id[example.id] = example
-            locations.setdefault(example.id, location)
-            marked_unanswerable |= qa["is_impossible"] is True
-            if states_no_answer(qa):
-                stated_empty.add(example.id)
+    for location, context, qa in found:
+        qa = with_verdict(qa, location, no_answer_marker)
+        example = parse_example(qa, context, location, repairs, f"{source.name}-{len(by_id) + 1}", no_answer_marker)
+        if example.id in by_id:
+            example = _merged(by_id[example.id], example, f"at {locations[example.id]} and at {location}")
+            repairs.merged.append(example.id)
+        by_id[example.id] = example
+        locations.setdefault(example.id, location)
+        marked_unanswerable |= qa["is_impossible"] is True
+        if states_no_answer(qa):
+            stated_empty.add(example.id)
     examples = list(by_id.values())
     if not examples:
         raise InputError(f"{source.location} holds no questions.")
@@ -116,6 +124,8 @@ def _read_collection(record: Record, location: str, columns: Columns) -> Iterato
 
 def _read_flat(record: Record, location: str, columns: Columns) -> Iterator[Question]:
     """One question: {"question", "context", "answers"}"""
+    if ABOUT_DOCUMENTS[0] in columns:
+        record = record | {"context": ""}
     record = _having("context", _having("question", record, location), location)
     if isinstance(record["question"], dict):
         raise InputError(f"{location}: `question` holds a whole column. {FROM_PANDAS}")

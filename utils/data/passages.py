@@ -17,15 +17,13 @@ import numpy as np
 from ..numerics import Floats, Ints
 from .answer_spans import trim
 from .examples import Example, Span
-from .normalization import UNSPACED, search_terms
+from .index_terms import index_terms, question_terms
+from .normalization import UNSPACED
 
 # Roughly what a subword tokenizer makes one token of.
 ROUGH_TOKEN = re.compile(rf"[{UNSPACED}]|[A-Za-z]{{1,8}}|(?:(?![{UNSPACED}])\w){{1,3}}|\S")
 SHARE_OF_WINDOW = 0.75  # The rest is for the question, and for tokenizers that cut more finely.
 LONGEST_WORD = 6  # Rough tokens. An edge moves back by fewer than this to reach a space.
-STEM_LENGTH = 6  # Words that begin alike, such as "infected" and "infection", match in any language.
-# A document seldom has these, so BM25 would take them for the most telling words of a question.
-QUESTION_WORDS = {"what", "which", "who", "whom", "whose", "when", "where", "why", "how", "do", "does", "did"}
 
 
 class PassageSize(NamedTuple):
@@ -54,15 +52,6 @@ def cut_passages(text: str, size: PassageSize) -> list[Span]:
     firsts = range(0, max(len(starts) - size.overlap, 1), size.length - size.overlap)
     spans = (trim(text, edge(first), edge(first + size.length)) for first in firsts)
     return [(start, end) for start, end in dict.fromkeys(spans) if start < end]
-
-
-def index_terms(text: str) -> list[str]:
-    """What BM25 matches: the starts of words, and in a script without spaces each character and each pair."""
-    terms = search_terms(text)
-    stems = [term[:STEM_LENGTH] if term.isalpha() else term for term in terms]
-    if not re.search(f"[{UNSPACED}]", text):
-        return stems
-    return stems + [one + other for one, other in itertools.pairwise(terms) if len(one) == len(other) == 1]
 
 
 class PassageRanker:
@@ -95,8 +84,7 @@ class PassageRanker:
 
     def best(self, question: str, count: int) -> tuple[Ints, Floats]:
         """The numbers and scores of the `count` best passages, best first. Of equal ones the earlier wins."""
-        terms = [term for term in index_terms(question) if term not in QUESTION_WORDS]
-        scores = self._bm25.get_scores_from_ids(self._bm25.get_tokens_ids(terms))
+        scores = self._bm25.get_scores_from_ids(self._bm25.get_tokens_ids(question_terms(question)))
         best = np.argsort(-scores, kind="stable")[:count]
         return best, scores[best]
 

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 from .. import limits
 from ..errors import InputError, first_line, logger, some_of
-from .columns import Columns, is_header, standard_names
+from .columns import ABOUT_DOCUMENTS, Columns, is_header, standard_names
 from .fields import Located, Record, StandardRecord, truth_field
 from .text_files import read_text
 
@@ -39,7 +39,8 @@ def text_rows(path: Path, columns: Columns, encoding: str | None = None) -> Iter
         if is_header(header, columns):
             break
     else:
-        raise _no_header(path, next((line for line in lines if line.strip()), ""))
+        raise _no_header(path, next((line for line in lines if line.strip()), ""), columns)
+    delimiter = delimiter if len(header) > 1 else "\t"  # A bare list of questions has commas, and no quotes.
     try:
         rows = _split(lines, skipped, path, delimiter=delimiter)
     except InputError:
@@ -95,7 +96,7 @@ def workbook_rows(stream: Any, path: Path, columns: Columns) -> Iterator[Located
     if len(tables) > 1:
         raise InputError(f"{path} has questions on the sheets {some_of(tables)}. Save each as a file of its own.")
     if not tables:
-        raise _no_header(path, "")
+        raise _no_header(path, "", columns)
     yield from _records(sheets[tables[0]], columns, ragged=True)
 
 
@@ -130,8 +131,13 @@ def _typed(cell: Any) -> str | Converted:
     return Converted(value)
 
 
-def _no_header(path: Path, line: str) -> InputError:
+def _no_header(path: Path, line: str, columns: Columns) -> InputError:
     starts = f" It starts with {line.strip()[:80]!r}." if line else ""
+    if ABOUT_DOCUMENTS[0] in columns:
+        return InputError(
+            f"{path} is neither JSON nor a table with a column named question.{starts} "
+            "Add that header, or name your column with --columns question=NAME."
+        )
     return InputError(
         f"{path} is neither JSON nor a table whose header names a question and a context.{starts} "
         "Name your columns with --columns question=NAME context=NAME."
@@ -168,7 +174,7 @@ def _with_structure(record: Record, location: str) -> Record:
     for name in record.keys() & {"answers", "answer_start"}:
         # "[1]" is a footnote if the context has it, and otherwise a list that pandas or datasets wrote.
         cell = record[name].strip()
-        if cell[:1] + cell[-1:] in ("[]", "{}") and (name != "answers" or cell not in record["context"]):
+        if cell[:1] + cell[-1:] in ("[]", "{}") and (name != "answers" or cell not in record.get("context", "")):
             record[name] = _literal(cell)
     return record
 

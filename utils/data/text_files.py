@@ -5,6 +5,7 @@ import gzip
 import io
 import itertools
 import json
+import re
 import shutil
 import sys
 import tempfile
@@ -15,9 +16,11 @@ from pathlib import Path
 from typing import IO, Any
 
 import chardet
+import webencodings
 
 from .. import limits
 from ..errors import InputError
+from .html_text import is_html
 
 STANDARD_INPUT = Path("-")
 _copies: dict[object, IO[bytes]] = {}
@@ -38,6 +41,7 @@ def rereadable(path: Path) -> Path:
 
 
 BLOCK = 2**20
+DECLARED = re.compile(rb"""<(?:meta[^<>]+charset|\?xml[^<>]+encoding)\s*=\s*["']?([\w-]+)""", re.IGNORECASE)
 NAME_THE_ENCODING = "Save it as UTF-8, or name its encoding with --encoding."
 # The more code pages there are to choose from, the less a short text can tell them apart.
 ENCODINGS = """utf-8 utf-8-sig utf-16 utf-16-le utf-16-be utf-32 cp1252 cp1250 cp1251 cp1253 cp1255 cp1256 koi8-r
@@ -60,14 +64,19 @@ def open_bytes(path: Path) -> Iterator[Any]:
         raise InputError(f"{path} does not fit in memory. Save it as JSON Lines, or split it.") from None
 
 
-def check_whole_size(path: Path) -> None:
-    """Refuse a file that is too large to be read whole. Nothing is kept while it is measured."""
+def is_larger(path: Path, limit: int) -> bool:
+    """Whether a file's content has more bytes than that. Nothing is kept while it is measured."""
     with open_bytes(path) as stream:
         compressed = isinstance(stream, gzip.GzipFile)
         size = 0 if compressed else rereadable(path).stat().st_size
-        while compressed and size <= limits.WHOLE_FILE_BYTES and (block := stream.read(BLOCK)):
+        while compressed and size <= limit and (block := stream.read(BLOCK)):
             size += len(block)
-    if size > limits.WHOLE_FILE_BYTES:
+    return size > limit
+
+
+def check_whole_size(path: Path) -> None:
+    """Refuse a data file that is too large to be read whole."""
+    if is_larger(path, limits.WHOLE_FILE_BYTES):
         raise InputError(
             f"{path} holds more than {limits.WHOLE_FILE_BYTES / 2**30:g} GiB, the limit for one JSON value or a table. "
             "Save it as JSON Lines, with a record on each line."
@@ -87,8 +96,8 @@ def encoding_of(data: bytes) -> str:
 class Text:
     """A stream's text, decoded block by block. Line ends become \\n. Without an `encoding` it must be Unicode."""
 
-    def __init__(self, stream: Any, path: Path, encoding: str | None = None) -> None:
-        self.path, self._stream = path, stream
+    def __init__(self, stream: Any, path: Path, encoding: str | None = None, keeps_line_ends: bool = False) -> None:
+        self.path, self._stream, self._keeps_line_ends = path, stream, keeps_line_ends
         self._encoding = encoding or json.detect_encoding(stream.peek(4)[:4])  # UTF-8, -16 or -32
         try:
             "".encode(self._encoding)
@@ -131,7 +140,7 @@ class Text:
 
     def _blocks(self) -> Iterator[str]:
         decoder = codecs.getincrementaldecoder(self._encoding)()
-        newlines, line = io.IncrementalNewlineDecoder(None, translate=True), 1
+        newlines, line = io.IncrementalNewlineDecoder(None, translate=not self._keeps_line_ends), 1
         for block in itertools.chain(iter(lambda: self._stream.read1(BLOCK), b""), [b""]):
             try:
                 text = decoder.decode(block, final=not block)
@@ -160,3 +169,19 @@ def read_text(path: Path, encoding: str | None = None) -> str:
     """All of a file's text."""
     with open_text(path, encoding) as text:
         return text.whole()
+
+
+def read_document_text(path: Path, encoding: str | None = None, is_markup: bool = False) -> str:
+    """All of a document's text. HTML may declare its encoding, and keeps its line ends, since offsets count them."""
+    if is_larger(path, limits.DOCUMENT_BYTES):
+        raise InputError(f"{path} has more than {limits.DOCUMENT_BYTES / 1e6:g} MB, the limit for one text. Split it.")
+    with open_bytes(path) as stream:
+        data = stream.read()
+    if not (is_markup or is_html(data[:10_000].decode(json.detect_encoding(data[:4]), "ignore"))):
+        return read_text(path, encoding)
+    if not encoding and len(data) <= limits.DETECTED_BYTES:
+        encoding = encoding_of(data)
+        if not encoding.lower().startswith("utf") and (declared := DECLARED.search(data, 0, 4096)):
+            known = webencodings.lookup(declared[1].decode())  # It knows that "latin1" means cp1252 on the web.
+            encoding = known.codec_info.name if known and not known.name.startswith(("utf", "x-", "rep")) else encoding
+    return Text(io.BufferedReader(io.BytesIO(data)), path, encoding, keeps_line_ends=True).whole()

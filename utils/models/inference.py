@@ -3,7 +3,7 @@
 The model is any function from a batch to logits, such as `checkpoints.logits_function`, so nothing here needs torch.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -40,7 +40,7 @@ def inference_batches(windows: "Windows | WindowList", size: int, max_piece_toke
 def window_outputs(
     logits_of: LogitsFunction,
     windows: "Windows | WindowList",
-    batches: Sequence[list[int]],
+    batches: Iterable[list[int]],
     collate: Callable[[Any], Batch],
 ) -> Iterator[tuple[int, WindowOutput]]:
     """Each window's index and output, without its padding."""

@@ -18,6 +18,12 @@ LEAST_WEIGHT = 1e-12
 NEGATIVE_PAGES, NEGATIVE_CANDIDATES = 1, 2  # Separate streams of one seed.
 
 
+def best_candidates(scores: Floats, top_k: int | None, least_score: float = -np.inf) -> Ints:
+    """A cut of the cascade: the numbers of the best candidates, best first. One that scores NaN was cut earlier."""
+    kept = np.flatnonzero(scores >= least_score)
+    return kept[np.argsort(-scores[kept], kind="stable")[:top_k]]
+
+
 @dataclass(frozen=True)
 class Selection:
     """The candidates that a stage considers: by default all, or a cut by an earlier stage's scores."""
@@ -43,8 +49,7 @@ class Selection:
         allowed = np.flatnonzero(page.top_level) if self.top_level_only else np.arange(len(page.candidates))
         if scores is None:
             return allowed.tolist()
-        allowed = allowed[scores[allowed] >= self.least_score]  # NaN, for a candidate cut earlier, fails too.
-        kept = set(allowed[np.argsort(-scores[allowed], kind="stable")[: self.top_k]].tolist())
+        kept = set(allowed[best_candidates(scores[allowed], self.top_k, self.least_score)].tolist())
         if self.keeps_first_paragraph and (first := first_paragraph(page, page.text.split(" "))) >= 0:
             kept.add(first)
         return sorted(kept)

@@ -8,8 +8,8 @@ import numpy as np
 from .. import limits
 from ..data.answer_spans import trim
 from ..data.examples import Span
-from ..data.html_text import HtmlText, Tag
 from ..data.normalization import MARKS
+from ..data.visible_text import Tag, VisibleText
 from ..errors import InputError
 from .examples import Page
 from .layout import MARKUP
@@ -44,7 +44,7 @@ class _Builder:
         spans = "".join(
             f'_{key}="{value}"'
             for key, value in tag.attributes.items()
-            if key in ("colspan", "rowspan") and str(value).isdecimal()
+            if key in ("colspan", "rowspan") and str(value).isdecimal() and len(str(value)) < 5
         )
         self.tokens.append(f"</{name}>" if closes else f"<{name}{spans}>")
         self.ranges.append((tag.at, tag.at))
@@ -87,7 +87,7 @@ def page_of_text(question: str, text: str) -> Page:
     return builder.page(question)
 
 
-def page_of_html(question: str, parsed: HtmlText) -> Page:
+def page_of_html(question: str, parsed: VisibleText) -> Page:
     """Paragraphs, tables, lists and their parts are candidates.
 
     Wikipedia's loose text is notes and captions, as Google has it. On other sites each loose line is a paragraph.

@@ -97,6 +97,12 @@ def type_probabilities(row: QuestionLogits) -> Floats:
     return merged
 
 
+def answer_log_odds(row: QuestionLogits) -> float:
+    """log((1 - P(none)) / P(none)) of a candidate's best window. For an untrained cross-encoder, its own score."""
+    logits = np.asarray(row.type_logits, dtype=np.float64)
+    return float((np.logaddexp.reduce(logits[:, : AnswerType.NONE], axis=1) - logits[:, AnswerType.NONE]).max())
+
+
 def word_probabilities(row: QuestionLogits, words: Sequence[str]) -> Floats:
     """(words, 2) probabilities of starting and ending the short answer: the sums over each word's tokens.
 

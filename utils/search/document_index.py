@@ -1,8 +1,9 @@
 """A BM25 index over the passages of many documents, which follows their files and is kept in the cache."""
 
+import itertools
 import os
 import threading
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,24 +11,31 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 from filelock import FileLock
+from tqdm import tqdm
 
-from ..data.examples import Span, digest
-from ..data.passages import PassageRanker, PassageSize, cut_passages
+from ..data.examples import digest
+from ..data.index_terms import index_terms
+from ..data.passages import PassageRanker, PassageSize
+from ..data.visible_text import SourceMap
 from ..errors import InputError, first_line, logger, some_of
 from ..files import STAGING, ParquetFormat, cache_folder, file_hash
 from ..replacing import discard_replacement, finish_replacing, replace_files
-from .documents import Document, check_documents_exist, document_of, find_documents, read_document
+from .documents import Document
+from .files import KINDS, check_documents_exist, describe_others, document_of, find_documents, read_document, suffix_of
+from .sections import Passage, cut_sections
 
 PathLike = str | os.PathLike[str]
 Documents = PathLike | Iterable[PathLike] | Mapping[str, str]
 """Files and folders, or a mapping of names to texts."""
 
 DEFAULT_SIZE = PassageSize.for_window(384, 128)
+MOST_COPIES = 50  # For each passage that is asked for, this many more are looked through for ones that are no copies.
+TWINS_SHARE = 0.6
 TABLE = "documents.parquet"
 NUMBERS = pa.list_(pa.int32())
 FORMAT = ParquetFormat(
     "indexed documents",
-    version=1,
+    version=2,
     schema=pa.schema(
         {
             "name": pa.binary(),  # A file's name need not be Unicode.
@@ -36,33 +44,23 @@ FORMAT = ParquetFormat(
             "page_starts": NUMBERS,
             "places": NUMBERS,
             "passages": NUMBERS,
+            "headings": pa.list_(pa.list_(pa.string())),
         }
     ),
 )
 
 
-class Passage(NamedTuple):
-    """A range of a document's text, and how well it matches a question."""
-
-    document: Document
-    start: int
-    end: int
-    score: float = 0.0
-
-    @property
-    def text(self) -> str:
-        """Its characters."""
-        return self.document.text[self.start : self.end]
-
-
 class _Entry(NamedTuple):
     document: Document
-    passages: list[Span]
+    passages: list[Passage]
     stamp: str = ""  # Of the file, when it was read.
 
 
 class DocumentIndex:
-    """Documents, cut into passages and indexed once. Before each question, files that have changed are read again."""
+    """Documents, cut into passages and indexed once. Before each question, files that have changed are read again.
+
+    `exclude` has glob patterns of files and folders to leave out.
+    """
 
     def __init__(
         self,
@@ -70,11 +68,13 @@ class DocumentIndex:
         size: PassageSize = DEFAULT_SIZE,
         encoding: str | None = None,
         cache_dir: str | None = None,
+        exclude: Iterable[str] = (),
     ) -> None:
+        self._exclude = [exclude] if isinstance(exclude, str) else list(exclude)
         self._size, self._encoding, self._lock = size, encoding, threading.Lock()
         self._paths: list[Path] = []
         self._failed: dict[str, str] = {}  # The stamps of the files that could not be read.
-        self._others: list[Path] = []
+        self._others: list[str] = []
         self._cache: Path | None = None
         self._use({})
         if isinstance(documents, Mapping):
@@ -88,10 +88,13 @@ class DocumentIndex:
         self.refresh()
         if not self._entries:
             where = some_of([str(path) for path in self._paths]) or "the empty list"
-            raise InputError(f"There is no text, Markdown, HTML or PDF document that can be read in {where}.")
+            raise InputError(f"There is no {KINDS} document that can be read in {where}.")
 
     def __len__(self) -> int:
         return len(self._entries)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._entries)
 
     def __getitem__(self, name: str) -> Document:
         return self._entries[name].document
@@ -107,59 +110,72 @@ class DocumentIndex:
         return name
 
     def best(self, question: str, count: int) -> list[Passage]:
-        """The passages that match best. Unless there are only `count` in all, each shares a word with the question."""
+        """The passages that match best, without copies. Unless there are few, each shares a word with the question."""
         with self._lock:
             self.refresh()
             if self._ranker is None:
                 return []
-            numbers, scores = self._ranker.best(question, count)
-            return [
+            numbers, scores = self._ranker.best(question, MOST_COPIES * count)
+            found = [
                 self._passages[number]._replace(score=score)
                 for number, score in zip(numbers.tolist(), scores.tolist(), strict=True)
                 if score > 0 or len(self._passages) <= count
             ]
+        return list(itertools.islice(_without_copies(found), count))
+
+    def passages_of(self, name: str) -> list[Passage]:
+        """A document's passages, in order."""
+        return self._entries[name].passages
 
     def refresh(self) -> None:
         """Read the files that are new or have changed, and forget those that are gone."""
         if not self._paths:
             return
-        files, others = find_documents(self._paths)
+        files, others = find_documents(self._paths, self._exclude)
         if new := sorted(set(others) - set(self._others)):
-            logger.warning(f"Passed over, as no text, Markdown, HTML or PDF file: {some_of(list(map(str, new)), 20)}.")
+            logger.warning(f"Passed over, as no {KINDS} document: {describe_others(new)}.")
         self._others = others
-        entries = {str(path): entry for path in files if (entry := self._current(path))}
+        progress = tqdm(files, "Reading the documents", unit="file", delay=2, leave=False)
+        entries = {name: entry for name in progress if (entry := self._current(name))}
         if _stamps(entries) != _stamps(self._entries):
             self._use(entries)
             self._save_cache()
 
-    def _current(self, path: Path) -> _Entry | None:
-        name, stamp = str(path), "unknown"
+    def _current(self, name: str) -> _Entry | None:
+        stamp = "unknown"
         with suppress(OSError):
-            status = path.stat()
+            status = os.stat(name)  # noqa: PTH116
             stamp = f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
         if name in self._entries and self._entries[name].stamp == stamp:
             return self._entries[name]
         if self._failed.get(name) != stamp:
             try:
-                return self._entry(read_document(path, self._encoding), stamp)
-            except InputError as error:
+                return self._entry(read_document(Path(name), self._encoding), stamp)
+            except Exception as error:  # A parser may fail in any way, and one file must not spoil the search.
                 self._failed[name] = stamp
-                logger.warning(f"Passed over: {error}")
+                cause = error if isinstance(error, InputError) else f"{name} cannot be read ({first_line(error)})."
+                logger.warning(f"Passed over: {cause}")
         return None
 
     def _entry(self, document: Document, stamp: str = "") -> _Entry:
-        return _Entry(document, cut_passages(document.text, self._size), stamp)
+        return _Entry(document, cut_sections(document, self._size), stamp)
 
     def _use(self, entries: dict[str, _Entry], ranker: PassageRanker | None = None) -> None:
-        passages = [Passage(entry.document, *span) for entry in entries.values() for span in entry.passages]
+        passages = [passage for entry in entries.values() for passage in entry.passages]
         if passages and ranker is None:
-            ranker = PassageRanker.build(passage.text for passage in passages)
+            progress = tqdm(passages, "Indexing", unit="passage", delay=2, leave=False)
+            ranker = PassageRanker.build(" ".join([each.file_words, *each.headings, each.text]) for each in progress)
         self._entries, self._passages, self._ranker = entries, passages, ranker
 
     def _load_cache(self, cache_dir: str | None) -> None:
-        files = ("search/documents", "data/html_text", "data/text_files", "data/passages", "data/normalization")
-        code = [file_hash(Path(__file__).parents[1] / f"{name}.py") for name in files]
-        key = digest([code, self._size, self._encoding, [(str(path), str(path.resolve())) for path in self._paths]])
+        # The code is part of the key, so an index of another release is built again.
+        code = [
+            file_hash(path)
+            for part in ("search", "data")
+            for path in sorted(Path(__file__).parents[1].glob(f"{part}/*.py"))
+        ]
+        places = [(str(path), str(path.resolve())) for path in self._paths]
+        key = digest([code, self._size, self._encoding, self._exclude, places])
         try:
             self._cache = cache_folder(cache_dir, "documents") / key
         except InputError as error:
@@ -207,12 +223,30 @@ def _as_row(entry: _Entry) -> dict[str, Any]:
         "stamp": entry.stamp,
         "text": document.text,
         "page_starts": document.page_starts,
-        "places": None if document.places is None else document.places.ravel(),
-        "passages": [offset for span in entry.passages for offset in span],
+        "places": None if document.places is None else document.places.runs.ravel(),
+        "passages": [offset for passage in entry.passages for offset in (passage.start, passage.end)],
+        "headings": [passage.headings for passage in entry.passages],
     }
 
 
 def _from_row(row: Mapping[str, Any]) -> _Entry:
-    places = None if row["places"] is None else np.array(row["places"], dtype=np.int32).reshape(-1, 2)
-    passages = list(zip(row["passages"][::2], row["passages"][1::2], strict=True))
-    return _Entry(Document(os.fsdecode(row["name"]), row["text"], row["page_starts"], places), passages, row["stamp"])
+    places = None if row["places"] is None else SourceMap(np.array(row["places"], dtype=np.int32).reshape(-1, 3))
+    document = Document(os.fsdecode(row["name"]), row["text"], row["page_starts"], places)
+    parts = zip(row["passages"][::2], row["passages"][1::2], map(tuple, row["headings"]), strict=True)
+    return _Entry(document, [Passage(document, *part) for part in parts], row["stamp"])
+
+
+def _without_copies(passages: Iterable[Passage]) -> Iterator[Passage]:
+    """A copy has the same words under the same last heading. Between twins, such as a.txt and a.html, most will do."""
+    seen: set[tuple[str, ...]] = set()
+    by_stem: dict[str, list[tuple[str, set[tuple[str, str]]]]] = {}
+    for passage in passages:
+        terms = index_terms(passage.text)
+        if (key := (*index_terms("".join(passage.headings[-1:])), *terms)) in seen:
+            continue
+        seen.add(key)
+        stem, kind = Path(passage.document.name).stem.removesuffix(".rst"), suffix_of(passage.document.name)
+        pairs, earlier = set(itertools.pairwise(terms)), by_stem.setdefault(stem, [])
+        if not any(other != kind and len(pairs & own) > TWINS_SHARE * len(pairs) for other, own in earlier):
+            earlier.append((kind, pairs))
+            yield passage

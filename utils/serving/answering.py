@@ -1,8 +1,6 @@
 """What run_answer.py reads and prints."""
 
 import json
-import os
-import re
 import sys
 from collections import deque
 from collections.abc import Iterable, Iterator
@@ -15,19 +13,19 @@ from ..command_line import Flags, build, next_command
 from ..data.columns import COLUMNS_HELP, Columns, parse_columns
 from ..data.fields import Located
 from ..data.formats import is_page, questions_in
-from ..data.html_text import is_html
+from ..data.html_text import is_html, parse_html
 from ..data.json_files import parse_json
 from ..data.records import read_records
-from ..data.text_files import Text, read_text
+from ..data.text_files import Text, read_document_text
 from ..errors import InputError, check_range
-from ..search.documents import HTML_SUFFIXES, Document, document_of
+from ..search.documents import Document, document_of_markup
+from ..search.files import HTML_SUFFIXES, suffix_of
 from .loading import ReaderArguments
+from .showing import show_in
 
 if TYPE_CHECKING:
-    from .reader import Reader, Result
-
-MARGIN = 200  # Characters of the passage on each side of the answer.
-CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")  # A passage must not steer the terminal.
+    from .reader import Reader
+    from .search import Result
 
 
 @dataclass(frozen=True)
@@ -85,23 +83,21 @@ def answer_one(arguments: AskingArguments) -> str:
     """The answer to --question, as text to print."""
     if arguments.documents:
         return _search(arguments)
-    context = arguments.context or ""
+    context, is_markup = arguments.context or "", suffix_of(arguments.context_file or "") in HTML_SUFFIXES
     if arguments.context_file:
-        context = read_text(Path(arguments.context_file), arguments.encoding)
+        context = read_document_text(Path(arguments.context_file), arguments.encoding, is_markup)
     reader = arguments.load()
-    key = (
-        "html" if is_html(context) or Path(arguments.context_file or "").suffix.lower() in HTML_SUFFIXES else "context"
-    )
+    key = "html" if is_markup or is_html(context) else "context"
     (ranked,) = _answer(reader, [reader.parse({"question": arguments.question, key: context}, "the input")], arguments)
     if arguments.json:
         return json.dumps(ranked[0] if arguments.top_k == 1 else ranked)
-    document = document_of("the context", context, is_markup=key == "html")
-    return "\n\n".join(_show_in(document, result) for result in ranked)
+    document = document_of_markup("", parse_html(context)) if key == "html" else Document("", context)
+    return "\n\n".join(show_in(document, result) for result in ranked)
 
 
 def _search(arguments: AskingArguments) -> str:
     reader = arguments.load()
-    index = reader.index(arguments.documents, arguments.encoding)
+    index = arguments.index(reader)
     ranked = reader.search(
         str(arguments.question),
         index,
@@ -112,15 +108,7 @@ def _search(arguments: AskingArguments) -> str:
     )
     if arguments.json:
         return json.dumps(ranked)
-    return "\n\n".join(_show_in(index[result["document"]], result) for result in ranked) or "No answer."
-
-
-def _show_in(document: Document, result: "Result") -> str:
-    """`show`, in the text as a reader of the document sees it."""
-    offsets = {
-        key: document.in_text(result[key]) for key in ("start", "end", "long_start", "long_end") if key in result
-    }
-    return show(result | offsets, document.text, sys.stdout.isatty() and not os.environ.get("NO_COLOR"))
+    return "\n\n".join(show_in(index[result["document"]], result) for result in ranked) or "No answer."
 
 
 def answer_many(arguments: AskingArguments) -> Iterator[str]:
@@ -179,25 +167,3 @@ def _flattened(records: Iterable[Located], columns: Columns) -> Iterator[Located
 def _answer(reader: "Reader", items: Iterable[Any], arguments: AskingArguments) -> "Iterator[list[Result]]":
     abstains, max_windows = arguments.handle_impossible_answer, arguments.max_windows
     return reader.answer(items, arguments.top_k, arguments.max_answer_length, abstains, max_windows=max_windows)
-
-
-def show(result: "Result", context: str, colour: bool) -> str:
-    """The answer, and its passage with the answer highlighted."""
-    start, end = result["start"], result["end"]
-    lines = [f"{result['answer']}  (score {result['score']:.2f})" if result["answer"] else "No answer."]
-    first, last = max(start - MARGIN, 0), min(end + MARGIN, len(context))
-    if "long_answer" in result:
-        lines = [f"Short answer: {lines[0]}" if result["answer"] else "No short answer."]
-        lines += [f"Long answer (score {result['long_score']:.2f}):" if result["long_answer"] else "No long answer."]
-        first, last = (result["long_start"], result["long_end"]) if result["long_answer"] else (first, last)
-    if "document" in result:
-        lines.insert(1, f"in {result['document']}" + (f", page {result['page']}" if "page" in result else ""))
-    lines = [CONTROL.sub(" ", line) for line in lines]
-    before, inside, after = (CONTROL.sub(" ", context[a:b]) for a, b in ((first, start), (start, end), (end, last)))
-    if start < end:
-        cut = ["…" if goes_on and not result.get("long_answer") else "" for goes_on in (first > 0, last < len(context))]
-        marked = f"\x1b[1;7m{inside}\x1b[0m" if colour else f"[[{inside}]]"
-        lines += ["", (cut[0] + before + marked + after + cut[1]).strip()]
-    elif result.get("long_answer"):
-        lines += ["", CONTROL.sub(" ", result["long_answer"])]
-    return "\n".join(lines)

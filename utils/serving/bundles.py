@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ..command_line import build
+from ..cores import usable_cores
 from ..errors import InputError, first_line, import_extra
 from ..models.arguments import WindowArguments
 from ..models.batching import Batch, Collator
@@ -22,8 +23,10 @@ from .running import RunningModel
 FORMAT_VERSION = 2
 
 
-def open_bundle(folder: Path, device: Any = None, precision: str = "auto") -> tuple[dict[str, Any], list[RunningModel]]:
-    """The settings, as ensemble.json has them, and the members."""
+def open_bundle(
+    folder: Path, device: Any = None, precision: str = "auto"
+) -> tuple[dict[str, Any], list[RunningModel], RunningModel | None]:
+    """The settings, as ensemble.json has them, the members, and any ranker for documents."""
     bundle = upgrade_bundle(read_stored_json(folder / BUNDLE, FORMAT_VERSION))
     if str(device) not in ("None", "cpu", "-1"):
         raise InputError(f"A bundle runs on the CPU. For the device {device}, give the model that it was made from.")
@@ -31,7 +34,8 @@ def open_bundle(folder: Path, device: Any = None, precision: str = "auto") -> tu
         raise InputError(f"{folder} was exported in {bundle['precision']}, and cannot run in {precision}.")
     models: list[RunningModel] = []
     models += [BundledModel(folder, listed, models) for listed in bundle["models"]]
-    return bundle["definition"], [models[number] for number in bundle["members"]]
+    ranker = models[bundle["reranker"]] if "reranker" in bundle else None
+    return bundle["definition"], [models[number] for number in bundle["members"]], ranker
 
 
 class BundledModel(RunningModel):
@@ -51,7 +55,7 @@ class BundledModel(RunningModel):
         runtime = import_extra("onnxruntime", "onnx")
         options = runtime.SessionOptions()
         threads = os.environ.get("OMP_NUM_THREADS", "")
-        options.intra_op_num_threads = int(threads) if threads.isdecimal() else 0  # 0 is every core.
+        options.intra_op_num_threads = int(threads) if threads.isdecimal() and int(threads) else usable_cores()
         options.enable_mem_pattern = False  # It would keep a plan for each length of window.
         options.add_session_config_entry("session.force_spinning_stop", "1")  # Leave the cores to the next member.
         try:

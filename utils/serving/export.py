@@ -2,8 +2,9 @@
 
     qa-experts export --model runs/ensemble --output_dir bundle
     qa-experts export --model runs/final --output_dir bundle --precision int8 --validation_file data/validation
+    qa-experts export --model runs/final --output_dir bundle --reranker cross-encoder/ms-marco-MiniLM-L6-v2
 
-Reader, `answer` and `serve` take the bundle as their model.
+Reader, `answer`, `ask` and `serve` take the bundle as their model.
 """
 
 import copy
@@ -35,6 +36,7 @@ from .bundles import FORMAT_VERSION, BundledModel
 from .page_reader import rankers_of
 from .reader import Reader
 from .running import RunningModel
+from .search import NO_RANKER
 
 MOST_F1_LOST = 1.0
 # The mean difference of the logits from torch's, as a share of their standard deviation.
@@ -67,6 +69,8 @@ def check_logits(original: RunningModel, exported: RunningModel, precision: str)
 
     rows = {model: model.logits(_probes(original)).rows for model in (original, exported)}
     kinds = ["logits", "null_logits", *(["type_logits"] if original.reads_pages else [])]
+    if original.reads_pages and not logits(original, "logits").any():  # A cross-encoder only ranks.
+        kinds = ["type_logits"]
     spread = max(float(np.concatenate([logits(original, kind) for kind in kinds]).std()), 1e-3)
     difference = max(float(np.abs(logits(exported, kind) - logits(original, kind)).mean()) for kind in kinds)
     if difference > TOLERANCES[precision] * spread:
@@ -134,6 +138,9 @@ class ExportArguments:
     precision: Literal["fp32", "int8"] = field(
         default="fp32", metadata={"help": "int8 is smaller and faster, and changes some answers."}
     )
+    reranker: str | None = field(
+        default=None, metadata={"help": "A cross-encoder that goes into the bundle, in int8, to rank passages for ask."}
+    )
     validation_file: list[str] = field(
         default_factory=list, metadata={"help": "Labelled data. A bundle that loses more than 1 F1 on it is refused."}
     )
@@ -154,9 +161,12 @@ def export(arguments: ExportArguments, layout: LayoutArguments) -> list[Path]:
 
     # 1. Load the members, the rankers that choose their candidates, and any data to check the bundle on.
     options = {"revision": arguments.revision, "trust_remote_code": arguments.trust_remote_code}
-    reader = Reader(arguments.model, device="cpu", precision="fp32", **options)  # type: ignore[arg-type]
+    reader = Reader(
+        arguments.model, device="cpu", precision="fp32", reranker=arguments.reranker or NO_RANKER, **options
+    )  # type: ignore[arg-type]
     rankers = rankers_of(reader.members)
-    models: list[Any] = list(dict.fromkeys([*reader.members, *rankers.values()]))
+    reranker = reader.ranker()
+    models: list[Any] = list(dict.fromkeys(filter(None, [*reader.members, *rankers.values(), reranker])))
     validation = Validation(arguments.validation_file, layout, reader.reads_pages)
     listed = [_describe(model, number) for number, model in enumerate(models)]
     for model, entry in zip(models, listed, strict=True):
@@ -167,7 +177,7 @@ def export(arguments: ExportArguments, layout: LayoutArguments) -> list[Path]:
         "definition": reader.combiner.definition(),
         "members": list(range(len(reader.members))),
         "models": listed,
-    }
+    } | ({"reranker": models.index(reranker)} if reranker else {})
 
     output = Path(arguments.output_dir)
     inputs = {"model": digest([bundle, [model.checkpoint.fingerprint for model in models]])}
@@ -181,7 +191,7 @@ def export(arguments: ExportArguments, layout: LayoutArguments) -> list[Path]:
             # 2. Write each model's graph, and check its logits against torch's.
             expected = validation.scores(reader)
             differences = [
-                _export_model(model, entry, directory.work, arguments.precision)
+                _export_model(model, entry, directory.work, "int8" if model is reranker else arguments.precision)
                 for model, entry in zip(models, listed, strict=True)
             ]
             write_json(directory.work / BUNDLE, bundle)

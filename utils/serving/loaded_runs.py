@@ -1,6 +1,6 @@
 """A checkpoint, a Hub model or a finished stage, loaded to read new questions as that stage read its own."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -19,11 +19,12 @@ from ..models.hardware import attention_for_any_length, choose_precision, on_cpu
 from ..models.inference import LogitsFunction, inference_batches
 from ..models.tokenizing import PlainTokenizer
 from ..models.windows import WindowList
-from ..storage.run_directory import read_finished
+from ..storage.run_directory import read_finished, read_record_if_any
 from ..storage.run_files import weights_fingerprint
 from ..storage.saved_runs import SavedRun
 from ..storage.upgrades import has_weights, page_input_of
 from .running import RunningModel
+from .search import DEFAULT_RANKER
 
 FLOAT_TYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 
@@ -57,11 +58,16 @@ class LoadedRun(RunningModel):
     """A model with its stage's settings. Adapters that are given the same `bases` share one copy of their base."""
 
     def __init__(
-        self, run: SavedRun, runtime: Runtime, bases: dict[str, Checkpoint] | None = None, is_member: bool = True
+        self,
+        run: SavedRun,
+        runtime: Runtime,
+        bases: dict[str, Checkpoint] | None = None,
+        is_member: bool = True,
+        ranks: bool = False,
     ) -> None:
         self.run, self.path, self.record, self.flags, self.runtime = run, run.path, run.record, dict(run.flags), runtime
         name, expected = run.name, run.record.get("weights_fingerprint") if is_member else None
-        self.reads_pages = self.record.get("kind") == "pages"
+        self.reads_pages = ranks or self.record.get("kind") == "pages"
         self.window_settings = build(WindowArguments, self.flags)
         if self.record and not weights_fingerprint(self.path):  # It saved logits for a model that is elsewhere.
             if any(self.flags.get(flag) for flag in ("do_train", "average_with", "merge_adapter")):
@@ -130,3 +136,17 @@ def load_runs(members: Sequence[SavedRun], runtime: Runtime, are_members: bool) 
     """Load an ensemble's members. Adapters share their base, unless there is one alone or int8 must merge it."""
     bases: dict[str, Checkpoint] | None = {} if len(members) > 1 and runtime.precision != "int8" else None
     return [LoadedRun(member, runtime, bases, are_members) for member in members]
+
+
+def load_ranker(name: str, device: str | int | None, precision: str, hub: Mapping[str, Any]) -> LoadedRun:
+    """A cross-encoder, or a ranker that run_expert.py has trained, loaded as the first model of a cascade."""
+    runtime = Runtime.choose("cpu", "auto", **hub) if precision == "int8" else Runtime.choose(device, precision, **hub)
+    advice = f"Name one, such as {DEFAULT_RANKER}, or search by BM25 alone with --reranker none."
+    try:
+        ranker = LoadedRun(SavedRun(name, read_record_if_any(Path(name))), runtime, is_member=False, ranks=True)
+    except InputError as error:
+        raise InputError(f"The ranker is no cross-encoder that can be loaded. {error} {advice}") from None
+    is_cross_encoder = getattr(ranker.checkpoint.model.config, "answer_evidence", None) == "relevance"
+    if not is_cross_encoder and ranker.record.get("kind") != "pages":
+        raise InputError(f"{name} is no cross-encoder. {advice}")
+    return ranker

@@ -5,14 +5,15 @@ import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
 from ..data.answer_spans import cuts_word
 from ..data.examples import Example
 from ..data.fields import check_lengths, text_field
 from ..data.formats import is_page
-from ..data.html_text import HtmlText, is_html, parse_html
+from ..data.html_text import is_html, parse_html
 from ..data.passages import PassageSize, with_best_passages
+from ..data.visible_text import VisibleText
 from ..errors import InputError
 from ..models.batching import groups
 from ..pages.examples import Page
@@ -22,30 +23,38 @@ from ..pages.stack import Stack
 from ..postprocess.combining import Combination
 from ..postprocess.decoding import Prediction, probabilities
 from ..postprocess.ensemble import Ensemble
-from ..search.document_index import DocumentIndex, Documents, Passage, as_paths
+from ..search.document_index import DocumentIndex, Documents, as_paths
+from ..search.sections import Passage
 from ..storage.logits import QuestionLogits
 from ..storage.run_files import is_bundle
 from ..storage.saved_runs import open_definition
 from .bundles import open_bundle
 from .page_reader import PageReader
 from .running import RunningModel
-from .search import PASSAGES_READ, RERANKED_FOR_EACH, merge_answers, merge_page_answers
-
-if TYPE_CHECKING:
-    from ..models.reranker import Reranker
+from .search import (
+    DEFAULT_RANKER,
+    NO_RANKER,
+    PASSAGES_READ,
+    RANKED_FOR_EACH,
+    Hit,
+    Result,
+    as_passages,
+    as_short_answers,
+    cut,
+    hits_of_spans,
+    hits_of_stack,
+)
 
 QUESTIONS_A_GROUP = 256
 CHARACTERS_A_GROUP = 1_000_000
 SPANS_AN_ANSWER = 20  # How deep the search goes for each lower-ranked answer, since many spans cut words.
-
-Result = dict[str, Any]
 
 
 @dataclass(frozen=True, slots=True)
 class HtmlQuestion(Example):
     """A question on an HTML page. Its `context` is the page's readable text."""
 
-    html: HtmlText = field(default_factory=HtmlText)
+    html: VisibleText = field(kw_only=True)
 
 
 class Reader:
@@ -53,7 +62,8 @@ class Reader:
 
     `model` is a checkpoint directory, a Hub model, the output of any stage, or a bundle. `device` is a torch device; by
     default a GPU if there is one. `precision` is as for the scripts. `revision` and `token` are for the Hub.
-    `reranker` is a cross-encoder, which `search` uses as a second cut.
+    `reranker` is the cross-encoder that ranks passages for `ask` and `search`: by default a bundle's own, or else one
+    from the Hub, which is loaded when it is first needed. With "none", BM25 ranks alone.
     """
 
     def __init__(
@@ -70,10 +80,12 @@ class Reader:
     ) -> None:
         hub: dict[str, Any] = {"trust_remote_code": trust_remote_code, "cache_dir": cache_dir, "token": token}
         self.members: Sequence[RunningModel]
+        self._ranker: RunningModel | None = None
         if is_bundle(Path(model)):
-            definition, self.members = open_bundle(Path(model).expanduser(), device, precision)
+            definition, self.members, bundled_ranker = open_bundle(Path(model).expanduser(), device, precision)
             self.combiner: Any = (Stack if self.members[0].reads_pages else Ensemble).of(definition)
             device, precision = "cpu", "auto"
+            self._ranker, reranker = (None, reranker) if reranker else (bundled_ranker, NO_RANKER)
         else:
             from .loaded_runs import Runtime, load_runs  # This imports torch, which a bundle does without.
 
@@ -87,7 +99,9 @@ class Reader:
             )
             self.members = load_runs(self.combiner.members, runtime, "members" in definition)
         self._pages = PageReader(self.members, self.combiner) if isinstance(self.combiner, Stack) else None
-        self._reranker = _load_reranker(reranker, device, precision, hub) if reranker else None
+        self._ranker_name, self._ranker_options = reranker or DEFAULT_RANKER, (device, precision, hub)
+        if reranker:
+            self.ranker()
         self._cache_dir = cache_dir
         self._last_index: tuple[object, DocumentIndex] | None = None
 
@@ -95,6 +109,14 @@ class Reader:
     def reads_pages(self) -> bool:
         """Whether it is one of QuesBELM's readers or stacks."""
         return self._pages is not None
+
+    def ranker(self) -> RunningModel | None:
+        """The model that ranks passages, if there is one."""
+        if self._ranker is None and self._ranker_name != NO_RANKER:
+            from .loaded_runs import load_ranker
+
+            self._ranker = load_ranker(self._ranker_name, *self._ranker_options)
+        return self._ranker
 
     def __call__(
         self,
@@ -119,6 +141,9 @@ class Reader:
         With `max_windows`, only that many passages of a context are read: those that match the question best.
         """
         records, single = _records(question, context)
+        if max_seq_len and doc_stride is None:  # The run's own overlap may not fit into shorter windows.
+            overlaps = [member.window_settings.doc_stride for member in self.members]
+            doc_stride = max_seq_len // 2 if max(overlaps) > max_seq_len // 2 else None
         windows = {"max_seq_length": max_seq_len, "doc_stride": doc_stride, "max_query_length": max_question_len}
         changes = {name: value for name, value in windows.items() if value is not None}
         items = [
@@ -129,9 +154,17 @@ class Reader:
         results = [ranked[0] if top_k == 1 else ranked for ranked in answers]
         return results[0] if single else results
 
-    def index(self, documents: Documents, encoding: str | None = None) -> DocumentIndex:
+    def index(self, documents: Documents, encoding: str | None = None, exclude: Iterable[str] = ()) -> DocumentIndex:
         """An index of files and folders, or of a mapping of names to texts, with passages that suit the model."""
-        return DocumentIndex(documents, self._passage_size({}), encoding, self._cache_dir)
+        return DocumentIndex(documents, self._passage_size({}), encoding, self._cache_dir, exclude)
+
+    def ask(self, question: str, documents: Documents | DocumentIndex, top_k: int = 3, **options: Any) -> list[Result]:
+        """The `top_k` best passages, each with its short answer, which is "" where there is no good one.
+
+        A passage has `document`, `headings`, `long_answer`, `long_score`, `long_start`, `long_end`, and for a PDF
+        `page`. Below a `long_score` of 0.5 it is only near the question. `options` are those of `search`.
+        """
+        return as_passages(self.cascade(question, documents, top_k, **options)[1][:top_k])
 
     def search(
         self,
@@ -145,18 +178,42 @@ class Reader:
     ) -> list[Result]:
         """Up to `top_k` of `{answer, score, document, start, end}`, best first, and with `page` for a PDF.
 
-        The `max_windows` passages that match the question best are read, by default 5. If the model may abstain,
-        a span that loses to "no answer" is left out, and the list may be empty.
+        These are the short answers of `ask`, so the list may be empty. The `max_windows` best passages are read, by
+        default 5.
         """
+        options = {"max_answer_len": max_answer_len, "handle_impossible_answer": handle_impossible_answer}
+        _, hits = self.cascade(
+            question, documents, top_k, max_windows=PASSAGES_READ if max_windows is None else max_windows, **options
+        )  # type: ignore[arg-type]
+        return as_short_answers(hits)[:top_k]
+
+    def cascade(
+        self,
+        question: str,
+        documents: Documents | DocumentIndex,
+        top_k: int = 1,
+        *,
+        max_windows: int | None = None,
+        max_answer_len: int | None = None,
+        handle_impossible_answer: bool | None = None,
+    ) -> tuple[list[Passage], list[Hit]]:
+        """What `ask` and `search` show a part of: the passages that BM25 has found, and those that were read."""
         _check_counts(top_k=top_k, max_answer_len=max_answer_len, max_windows=max_windows)
         question = self.parse({"question": question, "context": ""}, "the input").question
-        passages = self._best_passages(question, self._index_of(documents), max_windows or PASSAGES_READ)
-        examples = [Example(passage.document.name, question, passage.text) for passage in passages]
+        index, count = self._index_of(documents), max_windows or max(top_k, PASSAGES_READ)
+        # The default ranker knows only English, and would undo BM25's work on another script.
+        is_latin = 2 * sum(letter < "\u0250" for letter in question) > len(question)
+        ranker = self.ranker() if is_latin or self._ranker_name != DEFAULT_RANKER else None
+
+        found = index.best(question, RANKED_FOR_EACH * max(count, PASSAGES_READ) if ranker else count)
+        ranked = cut(question, found, ranker, count)
         if self._pages:
-            answers = self.answer(examples, 1, max_answer_len, handle_impossible_answer)
-            return merge_page_answers(passages, [ranked[0] for ranked in answers])[:top_k]
+            pages = [Example("", question, each.passage.text) for each in ranked]
+            answers = self.answer(pages, 1, max_answer_len, handle_impossible_answer)
+            return found, hits_of_stack(ranked, [best for best, *_ in answers])
+        examples = [Example("", question, each.passage.context) for each in ranked]
         predictions = self._predict(examples, top_k, max_answer_len, {})
-        return merge_answers(passages, predictions, *self._scoring(handle_impossible_answer))[:top_k]
+        return found, hits_of_spans(question, ranked, predictions, *self._scoring(handle_impossible_answer))
 
     def _scoring(self, abstains: bool | None) -> tuple[float | None, int, float]:
         """The no-answer threshold if it may abstain, how many spans a score is a share of, and the temperature."""
@@ -176,14 +233,6 @@ class Reader:
         if last is None or last[0] != named:
             last = self._last_index = named, self.index(named)
         return last[1]
-
-    def _best_passages(self, question: str, index: DocumentIndex, count: int) -> list[Passage]:
-        if self._reranker is None:
-            return index.best(question, count)
-        passages = index.best(question, RERANKED_FOR_EACH * count)
-        scores = self._reranker.scores(question, [passage.text for passage in passages])
-        rescored = [passage._replace(score=score) for passage, score in zip(passages, scores, strict=True)]
-        return sorted(rescored, key=lambda passage: -passage.score)[:count]
 
     def parse(self, record: Any, place: str, window_changes: Mapping[str, int] | None = None) -> Example | Page:
         """Check a record, and make of it what `answer` takes. `place` names the record in errors."""
@@ -209,7 +258,7 @@ class Reader:
             raise InputError(f"{place}: `question` is blank.")
         check_lengths(question.strip(), context, place)
         if source == "html" or is_html(context):
-            parsed = parse_html(context)
+            parsed = parse_html(context, place)
             return HtmlQuestion(place, question.strip(), parsed.text, html=parsed)
         return Example(place, question.strip(), context)
 
@@ -273,14 +322,6 @@ class Reader:
         return rows
 
 
-def _load_reranker(name: str, device: str | int | None, precision: str, hub: Mapping[str, Any]) -> "Reranker":
-    from ..models.reranker import Reranker
-    from .loaded_runs import FLOAT_TYPES, Runtime
-
-    runtime = Runtime.choose("cpu", "auto") if precision == "int8" else Runtime.choose(device, precision)
-    return Reranker(name, runtime.device, FLOAT_TYPES.get(runtime.precision), **hub)
-
-
 def _check_counts(**counts: int | None) -> None:
     for name, count in counts.items():
         if count is not None and count < 1:
@@ -298,7 +339,7 @@ def _in_source(item: Example | Page, results: list[Result]) -> list[Result]:
     if isinstance(item, HtmlQuestion):
         for result, (start, end) in itertools.product(results, [("start", "end"), ("long_start", "long_end")]):
             if start in result:
-                result[start], result[end] = item.html.in_source(result[start], result[end])
+                result[start], result[end] = item.html.places.in_source(result[start], result[end])
     return results
 
 

@@ -1,8 +1,10 @@
 """What `Reader` needs of a model, whether torch runs it (loaded_runs.py) or ONNX Runtime (bundles.py)."""
 
+import threading
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
+from contextvars import ContextVar
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -16,6 +18,21 @@ from ..models.tokenizing import PlainTokenizer
 from ..models.windows import Windower, WindowList
 from ..pages.candidates import PageInput
 from ..storage.logits import DatasetLogits
+
+
+class AbandonedError(Exception):
+    """Nobody waits for the answer any more."""
+
+
+ABANDONED: ContextVar[threading.Event | None] = ContextVar("abandoned", default=None)
+"""Once this event is set, a model that is at work in this context stops after its current batch."""
+
+
+def _while_wanted(batches: Iterable[list[int]]) -> Iterator[list[int]]:
+    for batch in batches:
+        if (abandoned := ABANDONED.get()) and abandoned.is_set():
+            raise AbandonedError
+        yield batch
 
 
 class RunningModel(ABC):
@@ -57,5 +74,5 @@ class RunningModel(ABC):
         rows = self.windower(changes).windows(examples, range(len(examples)))
         windows = WindowList(QuestionSet("questions", examples, labelled=False), list(rows))
         with self.running() as logits_of:
-            outputs = window_outputs(logits_of, windows, self.batches(windows), self.collator.arrays)
+            outputs = window_outputs(logits_of, windows, _while_wanted(self.batches(windows)), self.collator.arrays)
             return by_question(windows, dict(outputs))

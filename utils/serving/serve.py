@@ -2,6 +2,8 @@
 
 qa-experts serve --model bundle --documents manuals/ --port 8000
 
+GET  /         a page that asks the documents
+POST /ask      {"inputs": {"question": ...}, "parameters": {"top_k": 3}}
 POST /         {"inputs": {"question": ..., "context": ...}, "parameters": {"top_k": 3}}
 POST /search   {"inputs": {"question": ...}, "parameters": {"top_k": 3}}
 GET  /health
@@ -15,6 +17,8 @@ from dataclasses import dataclass, field
 from ..command_line import Parser, build
 from ..errors import InputError, check_range, import_extra, logger
 from .loading import ReaderArguments
+
+SECONDS_TO_FINISH = 5  # After SIGTERM. A container is killed after 10.
 
 
 @dataclass(frozen=True)
@@ -43,14 +47,17 @@ def main(argv: Sequence[str] | None = None) -> None:
 
     with _bound_socket(arguments.host, arguments.port) as listener:  # A port that is taken shows before the long work.
         reader = arguments.load()
-        index = reader.index(arguments.documents, arguments.encoding) if arguments.documents else None
+        index = arguments.index(reader) if arguments.documents else None
+        if index:
+            reader.ranker()  # The first question need not wait for it.
         limits = arguments.max_windows, arguments.max_body_bytes, arguments.max_queue
         service = Service(reader, index, *limits, arguments.allowed_hosts, arguments.host)
         host, port = listener.getsockname()[:2]
         if not ipaddress.ip_address(host).is_loopback:
             logger.warning(f"Anyone who can reach {host} can ask questions, and so read parts of the documents.")
         print(f"Listening on http://{f'[{host}]' if ':' in host else host}:{port}", flush=True)
-        uvicorn.Server(uvicorn.Config(service.application(), log_level="warning", lifespan="off")).run([listener])
+        options = {"log_level": "warning", "lifespan": "off", "timeout_graceful_shutdown": SECONDS_TO_FINISH}
+        uvicorn.Server(uvicorn.Config(service.application(), **options)).run([listener])
 
 
 def _bound_socket(host: str, port: int) -> socket.socket:

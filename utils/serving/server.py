@@ -1,11 +1,16 @@
 """The HTTP application of `serve`, on Starlette. One thread runs the model, and requests wait their turn."""
 
 import asyncio
+import base64
 import codecs
+import hashlib
 import json
 import re
+import threading
 from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
@@ -20,9 +25,12 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from ..data.answer_spans import cuts_word
 from ..errors import InputError
 from ..search.document_index import DocumentIndex
-from .reader import Reader, Result
+from .reader import Reader
+from .running import ABANDONED
+from .search import PASSAGES_READ, Result
 
 LOOPBACK = ("localhost", "127.0.0.1", "::1", "0.0.0.0", "::")
+SECONDS_FOR_A_BODY = 30
 MOST_ANSWERS = 100
 LONGEST_ANSWER = 512
 MOST_PASSAGES = 50  # That a search may ask for.
@@ -105,7 +113,9 @@ class Service:
         """What an ASGI server runs."""
         routes = [
             Route("/", self._queued(_AnswerBody, self._answer), methods=["POST"]),
-            Route("/search", self._queued(_SearchBody, self._search), methods=["POST"]),
+            Route("/", _page, methods=["GET"]),
+            Route("/ask", self._queued(_SearchBody, partial(self._search, self.reader.ask)), methods=["POST"]),
+            Route("/search", self._queued(_SearchBody, partial(self._search, self.reader.search)), methods=["POST"]),
             Route("/health", self._health, methods=["GET"]),
         ]
         return self._guard(Starlette(routes=routes, exception_handlers={HTTPException: _refusal}))
@@ -142,13 +152,35 @@ class Service:
                 raise HTTPException(503, f"{self.max_queue} requests are waiting. Try again.", {"Retry-After": "1"})
             self._waiting += 1
             try:
-                return _json(await asyncio.get_running_loop().run_in_executor(self._worker, work, body))
+                return _json(await self._unless_gone(request, partial(work, body)))
             except InputError as error:
                 raise HTTPException(400, str(error)) from None
             finally:
                 self._waiting -= 1
 
         return respond
+
+    async def _unless_gone(self, request: Request, work: Callable[[], Any]) -> Any:
+        """The work's result. If the client goes or the server stops, the work is dropped, also once it has begun."""
+        abandoned = threading.Event()
+
+        def run() -> Any:
+            ABANDONED.set(abandoned)
+            return work()
+
+        done = asyncio.get_running_loop().run_in_executor(self._worker, run)
+        gone = asyncio.ensure_future(request.receive())  # After the body, the only message is that of a disconnect.
+        try:
+            await asyncio.wait([done, gone], return_when=asyncio.FIRST_COMPLETED)
+            if not done.done():
+                raise HTTPException(400, "The client has gone.")
+            return done.result()
+        except asyncio.CancelledError:
+            raise HTTPException(503, "The server is stopping.") from None
+        finally:
+            abandoned.set()
+            done.cancel()
+            gone.cancel()
 
     async def _read(self, request: Request) -> bytes:
         """The body. Starlette's own limit would refuse it without saying what the limit is."""
@@ -157,16 +189,22 @@ class Service:
             raise too_large
         body = bytearray()
         try:
-            async for chunk in request.stream():
-                body += chunk
-                if len(body) > self.max_body_bytes:
-                    raise too_large
-        except ClientDisconnect:
+            async with asyncio.timeout(SECONDS_FOR_A_BODY):
+                async for chunk in request.stream():
+                    body += chunk
+                    if len(body) > self.max_body_bytes:
+                        raise too_large
+        except (ClientDisconnect, asyncio.CancelledError):
             raise HTTPException(400, "The body was cut short.") from None
+        except TimeoutError:
+            late = f"The body did not come within {SECONDS_FOR_A_BODY} seconds."
+            raise HTTPException(408, late, {"Connection": "close"}) from None
         return bytes(body)
 
     def _options(self, body: _SearchBody) -> dict[str, Any]:
         options = body.parameters.model_dump(exclude_none=True) if body.parameters else {}
+        if "top_k" in options and not isinstance(body, _AnswerBody):  # `ask` reads as many passages as it gives.
+            options.setdefault("max_windows", min(max(options["top_k"], PASSAGES_READ), MOST_PASSAGES))
         if self.max_windows and not (self.reader.reads_pages and isinstance(body, _AnswerBody)):  # A stack has its cut.
             options["max_windows"] = min(options.get("max_windows", self.max_windows), self.max_windows)
         return options
@@ -175,7 +213,7 @@ class Service:
         options, context = self._options(body), body.inputs.context
         aligns, usual = options.pop("align_to_words", False), self.reader.members[0].window_settings
         length, overlap = options.get("max_seq_len", usual.max_seq_length), options.get("doc_stride", usual.doc_stride)
-        if {"max_seq_len", "doc_stride"} & set(options) and overlap > MOST_OVERLAP * length:
+        if "doc_stride" in options and overlap > MOST_OVERLAP * length:
             raise InputError(
                 f"doc_stride is {overlap}, and may be at most {MOST_OVERLAP:.0%} of max_seq_len, {length}."
             )
@@ -186,11 +224,23 @@ class Service:
             [_whole_words(each, context) for each in found] if isinstance(found, list) else _whole_words(found, context)
         )
 
-    def _search(self, body: _SearchBody) -> list[Result]:
+    def _search(self, method: Callable[..., list[Result]], body: _SearchBody) -> list[Result]:
         if self.index is None:
             raise HTTPException(404, "This server has no documents. Start it with --documents.")
-        found = self.reader.search(body.inputs.question, self.index, **self._options(body))
+        found = method(body.inputs.question, self.index, **self._options(body))
         return [result | {"document": self.index.relative_name(result["document"])} for result in found]
+
+
+async def _page(request: Request) -> Response:
+    """The page that asks. It may run its own script and style, and talk to this server, and nothing else."""
+    page = Path(__file__).with_name("page.html").read_text(encoding="utf-8")
+    own = {
+        kind: base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()
+        for kind, text in re.findall(r"<(script|style)>(.*?)</\1>", page, re.DOTALL)
+    }
+    policy = "".join(f"{kind}-src 'sha256-{digest}'; " for kind, digest in own.items())
+    policy += "default-src 'none'; connect-src 'self'; img-src data:; form-action 'none'; frame-ancestors 'none'"
+    return Response(page, headers={"Content-Security-Policy": policy}, media_type="text/html")
 
 
 def _host_name(address: str) -> str:
