@@ -28,11 +28,12 @@ from typing import Any
 
 from utils.pages.scoring import AnswerArguments
 from utils.pages.splits import PageArguments
-from utils.training.flags import AdapterArguments, AveragingArguments, exit_if_help
+from utils.training.flags import AdapterArguments, AveragingArguments, ExpertArguments, exit_if_help
 
 PAPER = {"per_device_train_batch_size": 16, "learning_rate": 3e-6, "max_steps": 2000}
 QUESBELM_PAPER = {"per_device_train_batch_size": 24, "learning_rate": 3e-5, "num_train_epochs": 4.0}
-FLAGS = [AveragingArguments, AdapterArguments, PageArguments, AnswerArguments]  # Besides those that all stages have.
+# Besides those that all stages have:
+FLAGS = [ExpertArguments, AveragingArguments, AdapterArguments, PageArguments, AnswerArguments]
 
 if __name__ == "__main__":
     exit_if_help(__doc__, PAPER, FLAGS)  # Before the imports below, which take seconds.

@@ -102,7 +102,7 @@ def test_the_readmes_commands_and_example(clone, tiny_model, tmp_path):
     environment = f'PATH="$PATH:{os.path.dirname(sys.executable)}"'  # noqa: PTH120
     printed = call("bash", "-euc", f"cd '{clone}'; {environment}\n{blocks[1][1]}{blocks[2][1]}")
     assert "| ensemble" in printed and printed.count("usage: qa-experts") == 1
-    assert "\nin docs/" in printed or printed.startswith("No answer.")
+    assert re.search(r"^1\. docs/.*\n +Answer: 8000", printed, re.MULTILINE)
     shutil.move(clone / "runs", tmp_path)
     assert call("python", "-c", blocks[3][1]).count("'answer':") == 2
 

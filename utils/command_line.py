@@ -157,6 +157,11 @@ class _FlagLoader(yaml.SafeLoader):
         return super().construct_mapping(node, deep)
 
 
+for _kind in ("timestamp", "binary"):  # A bare date is text, as it would be on the command line.
+    _FlagLoader.add_constructor(f"tag:yaml.org,2002:{_kind}", yaml.SafeLoader.construct_yaml_str)
+_FlagLoader.add_constructor("tag:yaml.org,2002:set", yaml.SafeLoader.construct_yaml_map)
+
+
 class HelpFormatter(argparse.RawDescriptionHelpFormatter):
     """Shows one spelling of each flag, and its default unless that is off or empty."""
 

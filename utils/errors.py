@@ -11,7 +11,7 @@ import sys
 from collections.abc import Callable, Sequence
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
@@ -39,6 +39,19 @@ RANK_VARIABLES = {
 }
 # safetensors, tokenizers and Arrow put the system's words into errors of their own. The last two are torch.save's.
 NO_ROOM = (*map(os.strerror, (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)), "file write failed", "] . unexpected pos ")
+NO_MEMORY = (
+    os.strerror(errno.ENOMEM),
+    "out of memory",
+    "can't allocate memory",
+    "bad_alloc",
+    "Failed to allocate memory",
+)
+SAVING_MEMORY = (
+    "If a model was running, start the same command with a lower --max_piece_tokens, such as 512, or a lower "
+    "--per_device_eval_batch_size; neither changes a result. If the data is large, read less of it with "
+    "--max_train_samples, --max_eval_samples, --max_predict_samples or --max_windows. To combine runs, name fewer, or "
+    "lower --n_best_size."
+)
 
 
 class InputError(ValueError):
@@ -47,6 +60,10 @@ class InputError(ValueError):
 
 class DivergedError(InputError):
     """Training has led to a loss, weights or logits that are not finite."""
+
+
+class OutOfMemoryError(InputError):
+    """The machine's or the device's memory has run out."""
 
 
 class BusyError(InputError):
@@ -93,6 +110,11 @@ def is_out_of_room(error: BaseException | None) -> bool:
     return error is not None and (any(words in str(error) for words in NO_ROOM) or is_out_of_room(error.__context__))
 
 
+def is_out_of_memory(error: BaseException) -> bool:
+    """torch, Arrow and ONNX Runtime each have their own way to say so."""
+    return isinstance(error, MemoryError) or any(words in str(error) for words in NO_MEMORY)
+
+
 def is_main_process() -> bool:
     """Whether this is the first process of a launch, told without importing torch. A rank alone shows no launch."""
     for rank_variable, size_variable in RANK_VARIABLES.items():
@@ -114,6 +136,13 @@ def close_standard_output() -> None:
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
+def _refuse(error: InputError) -> NoReturn:
+    print(printable(f"error: {error}"), file=sys.stderr)
+    if path := os.environ.get(ERROR_FILE):
+        Path(path).write_text(json.dumps({"kind": type(error).__name__, "message": str(error)}))
+    sys.exit(2)
+
+
 def run_script(main: Callable[[], object]) -> None:
     """Run a script's `main` with the log on standard error, and no traceback for a user's mistake."""
     logger.addHandler(logging.StreamHandler())
@@ -123,10 +152,7 @@ def run_script(main: Callable[[], object]) -> None:
     try:
         main()
     except InputError as error:
-        print(printable(f"error: {error}"), file=sys.stderr)
-        if path := os.environ.get(ERROR_FILE):
-            Path(path).write_text(json.dumps({"kind": type(error).__name__, "message": str(error)}))
-        sys.exit(2)
+        _refuse(error)
     except PermissionError as error:
         print(printable(f"error: {error.filename or first_line(error)}: permission denied."), file=sys.stderr)
         sys.exit(2)
@@ -137,6 +163,9 @@ def run_script(main: Callable[[], object]) -> None:
         print("Interrupted.", file=sys.stderr)
         sys.exit(130)
     except Exception as error:
+        if is_out_of_memory(error):
+            error.__traceback__ = None  # It holds on to all that filled the memory.
+            _refuse(OutOfMemoryError(f"the memory has run out ({first_line(error)}). {SAVING_MEMORY}"))
         if not is_out_of_room(error):
             raise
         print(

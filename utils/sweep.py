@@ -24,7 +24,16 @@ from .data.json_files import read_json
 from .data.records import source_fingerprint
 from .data.sources import resolve_sources
 from .data.splits import DataArguments
-from .errors import ERROR_FILE, BusyError, DivergedError, InputError, check_range, import_extra, logger
+from .errors import (
+    ERROR_FILE,
+    BusyError,
+    DivergedError,
+    InputError,
+    OutOfMemoryError,
+    check_range,
+    import_extra,
+    logger,
+)
 from .files import remove, write_json
 from .models.arguments import WindowArguments
 from .pages.scoring import AnswerArguments
@@ -123,6 +132,7 @@ def _distribution(name: str, given: Any) -> Any:
 
 
 STATE, FORMAT_VERSION = "sweep.json", 1
+KILLED_FOR_MEMORY = (-9, -6)  # The system sends SIGKILL, and a Rust library that gets no memory aborts.
 RANDOM_TRIALS = 4  # Before the search begins to learn from the scores.
 MOST_REPEATS = 100  # After drawing this many settings that were all tried, the space counts as used up.
 MODEL_FLAGS = (*INPUT_FLAGS, "average_with", "experts", "readers")
@@ -142,8 +152,8 @@ class RefusedTrial(InputError):
     """A stage has ended with a message."""
 
 
-class DivergedTrial(RefusedTrial):
-    """The message says that its training has diverged."""
+class FailedTrial(RefusedTrial):
+    """Its settings are at fault: the training has diverged, or the memory has run out."""
 
 
 def run_sweep(arguments: SweepArguments) -> str:
@@ -164,7 +174,7 @@ def run_sweep(arguments: SweepArguments) -> str:
         try:
             trial.score = _run(arguments.stage, flags, output / trial.name, arguments.metric)
         except RefusedTrial as error:
-            if not (best_first(trials) or isinstance(error, DivergedTrial)):
+            if not (best_first(trials) or isinstance(error, FailedTrial)):
                 raise  # Nothing has worked yet, so the fault is probably in the file.
             logger.warning(f"{trial.name} has failed: {error}")
         if changed := _changed_input(arguments, state, output, [*trials, trial]):
@@ -175,7 +185,7 @@ def run_sweep(arguments: SweepArguments) -> str:
         _remove_weights(output, trials, arguments.keep)
     _remove_weights(output, trials, arguments.keep)  # A sweep may have been stopped just before it did so.
     if not (ranked := best_first(trials)):
-        raise InputError("Every trial has diverged. Lower the range of learning_rate, and give a new output_dir.")
+        raise InputError("Every trial has diverged or run out of memory. Lower the ranges, and give a new output_dir.")
     table = write_trials(output, trials, arguments.metric, start, arguments.distributions())
     command = next_command("answer", "--model", output / ranked[0].name, *EXAMPLE_QUESTION)
     return f"{table}\n{output} has the trials, {', '.join(SWEEP_FILES)}. Next, ask the best one:\n  {command}"
@@ -263,8 +273,14 @@ def _run(stage: str, flags: Mapping[str, Any], folder: Path, metric: str) -> flo
             error = read_json(failure)
             failure.unlink()
             # A trial that has outlived a killed sweep still holds its folder, which is no fault of its settings.
-            kinds = {BusyError.__name__: BusyError, DivergedError.__name__: DivergedTrial}
+            kinds = {
+                BusyError.__name__: BusyError,
+                DivergedError.__name__: FailedTrial,
+                OutOfMemoryError.__name__: FailedTrial,
+            }
             raise kinds.get(error["kind"], RefusedTrial)(error["message"])
+        if process.returncode in KILLED_FOR_MEMORY:
+            raise FailedTrial(f"It was killed, probably since the memory ran out. See {log}.")
         if process.returncode:
             raise InputError(
                 f"{folder.name} has stopped with the status {process.returncode}. See {log}, and start the sweep again."

@@ -82,7 +82,9 @@ def test_the_command_marks_the_answer_or_says_that_nothing_is_relevant(reader, f
 
 def test_scores_a_report_and_a_file_that_tunes_the_reader(folder, tiny_model, tmp_path, capsys, monkeypatch, browser):
     for number in range(30):
-        (folder / f"{number}.txt").write_text(f"The pump number {number} is oiled by hand." if number < 6 else f"Line {number}.")
+        (folder / f"{number}.txt").write_text(
+            f"The pump number {number} is oiled by hand." if number < 6 else f"Line {number}."
+        )
     (tmp_path / "asked.csv").write_text(
         "id;Question;Answer;Document\n"
         "right;How much does the kettle hold?;two litres;kettle.txt\n"

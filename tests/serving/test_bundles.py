@@ -1,5 +1,6 @@
 """`export`, and answering from its bundles."""
 
+import contextlib
 import copy
 import json
 import shutil
@@ -17,6 +18,7 @@ from utils.models import onnx_graphs
 from utils.serving import export
 
 CONTEXT = "After the rain, Mira won the race in Oslo. " * 20
+RANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
 QUESTION = {"question": "Who won?", "context": CONTEXT}
 # A bundle does without these, so docs/deploying.md need not list them.
 BARRED = ["torch", "transformers", "datasets", "pandas", "scipy", "onnx", "matplotlib", "openpyxl", "jinja2", "peft"]
@@ -39,7 +41,9 @@ def exported(save_logits, tiny_model, tmp_path_factory):
     ]
     run(run_ensemble, experts=runs, method="gate", max_answer_length=4, output_dir=folder / "runs/ensemble")
     expected = Reader(folder / "runs/ensemble", precision="fp32")(QUESTION, top_k=3)
-    run(export, model=folder / "runs/ensemble", output_dir=folder / "made", validation_file=SAMPLE / "validation")
+    (folder / "model_0.onnx.data").touch()  # As where the working directory is another bundle.
+    with contextlib.chdir(folder):
+        run(export, model="runs/ensemble", output_dir="made", validation_file=SAMPLE / "validation", reranker=RANKER)
     scores = load(folder / "runs/ensemble/eval_results.json")
     shutil.rmtree(folder / "runs")
     return (folder / "made").rename(folder / "bundle"), expected, scores
@@ -72,7 +76,19 @@ run_answer.main(sys.argv[1:])"""
         return json.loads(subprocess.check_output(command, cwd=ROOT))
 
     assert ask("--context", CONTEXT) == pytest.approx(expected[0], abs=1e-4)
-    assert ask("--documents", tmp_path, "--no_keep_freed_memory", "--handle_impossible_answer", "false")[0]["document"]
+    code = code.replace("import run_answer\nrun_answer.", "from utils import ask\nask.")
+    (tmp_path / "other.txt").write_text("Who? The one who won was not named.")
+    found, original = ask("--documents", tmp_path), Reader(bundle, reranker=RANKER).ask("Who won?", tmp_path)
+    assert [each["document"] for each in found] == [each["document"] for each in original]
+    assert [each["long_score"] for each in found] == pytest.approx([each["long_score"] for each in original], abs=0.05)
+
+
+def test_a_bundle_of_links_into_several_folders_answers(exported, tmp_path):
+    bundle, expected, _ = exported
+    for number, file in enumerate(bundle.iterdir()):
+        (tmp_path / str(number)).mkdir()
+        (tmp_path / file.name).symlink_to(shutil.copy(file, tmp_path / str(number) / "blob"))
+    assert Reader(tmp_path)(QUESTION, top_k=3) == approximately(expected)
 
 
 def test_a_stack_takes_its_ranker_and_thresholds_along(trained, tmp_path):

@@ -1,8 +1,10 @@
 """`serve`, as a process on loopback, asked by the Hub's own client."""
 
+import json
 import socket
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 from types import SimpleNamespace
@@ -13,6 +15,7 @@ from helpers import ROOT, command, request, run, server_process, write_lines
 from huggingface_hub import InferenceClient
 
 from utils import DocumentIndex, InputError, Reader
+from utils.models import checkpoints
 from utils.serving import serve
 from utils.serving.server import Service
 
@@ -58,6 +61,7 @@ def test_the_hubs_client_gets_readers_answers(port, reader):
         client.question_answering("Who?", "Bjørnstadbakken", max_answer_len=1, align_to_words=True).answer
         == "Bjørnstadbakken"
     )
+    assert client.question_answering(**ASKED, max_seq_len=128).answer == reader(**ASKED)["answer"]
     with pytest.raises(Exception, match="`question` is blank"):
         client.question_answering(" ", CONTEXT)
 
@@ -138,6 +142,48 @@ def test_a_full_queue_refuses_at_once_and_recovers():
             release.set()
             assert first.result() == request(port, "/", {"inputs": ASKED}) == (200, {"max_windows": 4})
             assert request(port, "/search", {"inputs": "Who?"})[0] == 404
+        finally:
+            release.set()
+            server.should_exit = True
+
+
+def test_work_for_clients_that_have_gone_is_dropped_and_a_stalled_one_is_sent_away(reader, monkeypatch):
+    monkeypatch.setattr("utils.serving.server.SECONDS_FOR_A_BODY", 0.2)
+    batches, entered, release, logits = [], threading.Event(), threading.Event(), checkpoints.model_logits
+
+    def held(*words):
+        batches.append(entered.set())
+        release.wait(30)
+        return logits(*words)
+
+    def send(body, length=None):
+        client = socket.create_connection(("127.0.0.1", port), 30)
+        client.sendall(
+            f"POST / HTTP/1.1\r\nHost: localhost\r\nContent-Length: {length or len(body)}\r\n\r\n{body}".encode()
+        )
+        return client
+
+    def wait_for(count):
+        while request(port, "/health", method="GET")[1]["waiting"] != count:
+            time.sleep(0.01)
+
+    monkeypatch.setattr(checkpoints, "model_logits", held)
+    listener = socket.create_server(("127.0.0.1", 0))
+    port, service = listener.getsockname()[1], Service(reader, None, None, max_body_bytes=10**6, max_queue=3)
+    server = uvicorn.Server(uvicorn.Config(service.application(), log_config=None))
+    with ThreadPoolExecutor(1) as threads:
+        threads.submit(server.run, [listener])
+        try:
+            clients = [send(json.dumps(ASKED | {"context": CONTEXT * 1000})) for _ in range(3)]
+            assert entered.wait(30)
+            wait_for(3)
+            for client in clients:
+                client.close()
+            wait_for(0)
+            release.set()
+            assert request(port, "/", ASKED)[0] == 200 and len(batches) == 2
+            with send("{", length=100) as stalled:
+                assert b" 408 " in stalled.recv(100)
         finally:
             release.set()
             server.should_exit = True

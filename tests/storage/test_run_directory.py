@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -11,6 +12,7 @@ from huggingface_hub import HfApi, RepoUrl
 import run_ensemble
 import run_expert
 import utils
+from utils import Reader, pipeline
 from utils.errors import InputError
 from utils.files import relative_path
 from utils.storage import run_directory
@@ -138,7 +140,7 @@ def test_the_umask_decides_who_reads_the_weights(flags):
 @pytest.fixture
 def hub(monkeypatch):
     """A stand-in for the Hub. Its first upload fails if `fails` is set."""
-    state = SimpleNamespace(private={"me/open": False}, uploads=[], fails=False)
+    state = SimpleNamespace(private={"me/open": False}, uploads=[], files={}, fails=False)
 
     def create(api, name, private, exist_ok):
         state.private.setdefault(f"me/{name}", private)
@@ -149,6 +151,8 @@ def hub(monkeypatch):
         state.uploads.append((api.token, revision, files))
         if state.fails and len(state.uploads) == 1:
             raise OSError("no connection")
+        state.files[name] = files
+        return SimpleNamespace(oid="a" * 40)
 
     monkeypatch.setattr(HfApi, "create_repo", create)
     monkeypatch.setattr(HfApi, "repo_info", lambda api, name: SimpleNamespace(private=state.private[name]))
@@ -173,14 +177,38 @@ def test_only_the_model_is_pushed_and_a_failed_push_is_tried_again(flags, hub):
     assert not any(b"a-secret-word" in path.read_bytes() for path in out.rglob("*") if path.is_file())
 
 
-def test_a_public_repository_gets_a_model_only_on_request_and_no_local_path(flags, hub):
-    flags |= {"push_to_hub": True, "hub_model_id": "open", "lora_rank": 1}
+def test_a_public_repository_gets_a_model_only_on_request(flags, hub):
+    flags |= {"push_to_hub": True, "hub_model_id": "open"}
     for asked in ({}, {"hub_private_repo": True}):
         with pytest.raises(InputError, match="is public"):
             run(run_expert, **flags, **asked)
     assert not hub.uploads and not list(flags["output_dir"].glob("checkpoint-*"))
     run(run_expert, **flags, hub_private_repo="false")
-    assert str(flags["model_name_or_path"]).encode() not in hub.uploads[0][2]["adapter_config.json"]
+    assert len(hub.uploads) == 1
+
+
+def test_a_pushed_adapter_loads_by_its_name(flags, hub, tmp_path, monkeypatch):
+    adapter = flags | {"push_to_hub": True, "lora_rank": 1, "learning_rate": 0.1, "output_dir": tmp_path / "adapter"}
+    with pytest.raises(InputError, match="is not on the Hub"):
+        run(run_expert, **adapter)
+    run(run_expert, **flags, push_to_hub=True)
+    run(run_expert, **adapter | {"model_name_or_path": flags["output_dir"]})
+    asked = {"question": "Who won?", "context": "Mira won the race.", "handle_impossible_answer": False}
+    expected, piped = Reader(tmp_path / "adapter")(**asked), pipeline(model=tmp_path / "adapter")(**asked)
+
+    for name, files in hub.files.items():  # As the Hub's client leaves them in its cache.
+        repository = tmp_path / "cache" / f"models--{name.replace('/', '--')}"
+        (snapshot := repository / "snapshots" / ("a" * 40)).mkdir(parents=True)
+        (repository / "refs").mkdir()
+        (repository / "refs/main").write_text("a" * 40)
+        for file, content in files.items():
+            (snapshot / file).write_bytes(content if isinstance(content, bytes) else Path(content).read_bytes())
+            assert str(tmp_path).encode() not in (snapshot / file).read_bytes()
+    shutil.rmtree(flags["output_dir"])
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    cache = {"cache_dir": str(tmp_path / "cache")}
+    assert Reader("me/adapter", **cache)(**asked) == pytest.approx(expected, abs=0.01)
+    assert pipeline(model="me/adapter", model_kwargs=cache)(**asked) == piped
 
 
 def test_a_run_on_another_drive_is_named_by_its_whole_path(tmp_path, monkeypatch):

@@ -29,7 +29,7 @@ def start(tmp_path, monkeypatch):
         if len(ran) == go.stop_at:
             raise KeyboardInterrupt
         if flags["learning_rate"] > 3e-3:
-            raise sweep.DivergedTrial("The loss is nan at step 1")
+            raise sweep.FailedTrial("The loss is nan at step 1")
         write_json(folder / "run.json", {"format_version": 1, "inputs": {"eval/tune": go.questions}})
         (folder / "model.safetensors").write_text("weights")
         return 50 - abs(math.log10(flags["learning_rate"]) + 4)

@@ -8,10 +8,11 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from ..errors import InputError, first_line, some_of
-from ..files import cache_folder, file_hash
+from ..errors import InputError, first_line
+from ..files import file_hash
 from .columns import Columns
 from .fields import Located
+from .hub_splits import hub_rows, load_hub_split
 from .json_files import json_values
 from .sources import HubSplit
 from .spreadsheets import text_rows, workbook_rows
@@ -30,7 +31,7 @@ PARQUET_ROWS = 64
 def read_records(location: Path | HubSplit, columns: Columns = (), encoding: str | None = None) -> Iterator[Located]:
     """A JSON file's lines, the items of its one list or its one object; or the rows of a table or a Hub split."""
     if isinstance(location, HubSplit):
-        yield from _hub_rows(location)
+        yield from hub_rows(location)
         return
     with open_bytes(location) as stream:
         head = stream.peek(512)
@@ -73,40 +74,5 @@ def _parquet_rows(stream: Any, path: Path) -> Iterator[Located]:
 def source_fingerprint(location: Path | HubSplit) -> str:
     """A hash that changes whenever the source's content does, made without parsing it."""
     if isinstance(location, HubSplit):
-        return f"{location} {_hub_split(location)._fingerprint}"
+        return f"{location} {load_hub_split(location)._fingerprint}"
     return file_hash(rereadable(location))
-
-
-def _hub_split(hub: HubSplit) -> Any:
-    import datasets  # Takes a second, which the evaluation-only scripts need not pay.
-
-    # A folder's own files are private. What comes from the Hub stays where `datasets` has it.
-    cache = str(cache_folder(hub.cache_dir, "datasets")) if Path(hub.repository).is_dir() else hub.cache_dir
-    try:
-        # Given only `split`, the loader would fetch and convert all the others too.
-        files = datasets.load_dataset_builder(hub.repository, hub.config, cache_dir=cache).config.data_files
-        wanted = {name: list(files[name]) for name in re.findall(r"\w+", hub.split) if name in (files or ())}
-        options = {"data_files": wanted, "verification_mode": "no_checks"} if wanted else {}
-        if files and not wanted and hub.split != "all":
-            raise ValueError(f"Its splits are {', '.join(files)}.")
-        return datasets.load_dataset(hub.repository, hub.config, split=hub.split, cache_dir=cache, **options)
-    except Exception as error:  # The loader raises a dozen unrelated types.
-        raise InputError(
-            f"{hub} could not be loaded: {first_line(error)} Check the id, the split and your connection."
-        ) from None
-
-
-def _hub_rows(hub: HubSplit) -> Iterator[Located]:
-    rows = _hub_split(hub)
-    if hub.subset:
-        if "subset" not in rows.column_names:
-            raise InputError(f"{hub}: this data set has no `subset` column. Leave out :{hub.subset}.")
-        present = rows.unique("subset")
-        wanted = {name for name in present if name.casefold() == hub.subset.casefold()}
-        if not wanted:
-            raise InputError(f"{hub}: no such subset. This split has {some_of(sorted(present), 20)}.")
-        rows = rows.select([index for index, name in enumerate(rows["subset"][:]) if name in wanted])
-    # MRQA's token lists are most of its bytes, and nothing here reads them.
-    rows = rows.remove_columns([name for name in ("context_tokens", "question_tokens") if name in rows.column_names])
-    for number, row in enumerate(rows, 1):
-        yield f"{hub}, row {number}", row

@@ -1,7 +1,7 @@
 """Load a question-answering checkpoint with its tokenizer, and call it."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -13,12 +13,19 @@ from torch import Tensor, nn
 from transformers import AutoConfig, AutoModelForQuestionAnswering, AutoTokenizer
 from transformers.utils import cached_file
 
-from ..errors import DivergedError, InputError, first_line, some_of
+from ..errors import DivergedError, InputError, first_line, is_out_of_memory, some_of
 from ..numerics import Floats
 from ..pages.candidates import PageInput
 from ..storage.lineage import base_of
 from ..storage.run_directory import read_record_if_any
-from ..storage.run_files import ADAPTER_WEIGHTS, is_adapter, refuse_bundle, weights_fingerprint
+from ..storage.run_files import (
+    ADAPTER_BASE,
+    ADAPTER_CONFIG,
+    ADAPTER_WEIGHTS,
+    is_adapter,
+    refuse_bundle,
+    weights_fingerprint,
+)
 from .adapters import has_adapter, load_adapter, restore_adapter
 from .arguments import ModelArguments
 from .batching import Batch, Collator
@@ -79,8 +86,10 @@ def load_checkpoint(
     refuse_bundle(Path(name))
     if not Path(name).is_dir() and (name.startswith((".", "/", "~")) or name.count("/") > 1):
         raise InputError(f"--model_name_or_path {name}: no such directory.")
-    if is_adapter(Path(name)):
-        return _load_adapted(arguments, max_seq_length, trains, bool(for_pages), shared, token)
+    if folder := adapter_folder(name, arguments.cache_dir, arguments.model_revision, token):
+        return _load_adapted(
+            replace(arguments, model_name_or_path=str(folder)), max_seq_length, trains, bool(for_pages), shared, token
+        )
     where: dict[str, Any] = {"cache_dir": arguments.cache_dir, "revision": arguments.model_revision, "token": token}
     options: dict[str, Any] = {**where, "trust_remote_code": arguments.trust_remote_code}
     with loading(name):
@@ -131,6 +140,22 @@ def load_checkpoint(
     return Checkpoint(
         model, tokenizer, weights_fingerprint(folder), tuple(sorted(report["missing_keys"])), folder=folder
     )
+
+
+def adapter_folder(name: str, cache_dir: str | None, revision: str | None, token: str | bool | None) -> Path | None:
+    """Where the files of an adapter are, once they are fetched from the Hub. None if the name is not an adapter's."""
+    if Path(name).is_dir():
+        return Path(name) if is_adapter(Path(name)) else None
+
+    def fetch(file: str) -> str | None:
+        with suppress(OSError):  # The loader of whole models will say what is wrong.
+            return cached_file(name, file, cache_dir=cache_dir, revision=revision, token=token)
+        return None
+
+    if fetch("config.json") or not (config := fetch(ADAPTER_CONFIG)):
+        return None
+    fetch(ADAPTER_BASE)
+    return Path(config).parent if fetch(ADAPTER_WEIGHTS) else None
 
 
 def _load_adapted(
@@ -219,6 +244,8 @@ def loading(name: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # The Hub, safetensors and tokenizers each raise their own.
+        if is_out_of_memory(error):
+            raise
         raise InputError(
             f"The model {name} cannot be loaded. Give a checkpoint directory, or the id of a model on the Hub "
             f"that this machine can reach. ({first_line(error)})"

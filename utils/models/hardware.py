@@ -53,6 +53,9 @@ def choose_precision(flags: Mapping[str, Any], cpu: bool) -> str:
     if len(asked) > 1:
         raise InputError(f"Both {' and '.join(sorted(asked))} were asked for. Give --precision alone.")
     precision = asked.pop() if asked else _launchers_precision() or native_precision(cpu)
+    if cpu and precision == "bf16":  # oneDNN keeps a megabyte for each shape of matrix, by default for 1,024 of them.
+        for variable in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+            os.environ.setdefault(variable, "128")
     if flags.get(precision) is False:
         return "fp32"
     if cpu and precision == "fp16":

@@ -1,5 +1,6 @@
 """Write a model as an ONNX graph that takes any number of windows of any length, in fp32 or int8."""
 
+import contextlib
 import logging
 import shutil
 import warnings
@@ -63,10 +64,12 @@ def save_graph(graph: onnx.ModelProto, path: Path, precision: str) -> None:
     """Write the graph, and beside it the weights, which ONNX Runtime then maps and need not copy."""
     weights = path.with_name(f"{path.name}.data")
     weights.unlink(missing_ok=True)  # onnx would append to it.
-    if precision == "int8":
-        _save_in_int8(graph, path)
-    else:
-        onnx.save(graph, path, save_as_external_data=True, location=weights.name)
+    path = path.resolve()
+    with contextlib.chdir(path.parent):  # onnx refuses a name that a file of the working directory has.
+        if precision == "int8":
+            _save_in_int8(graph, path)
+        else:
+            onnx.save(graph, path, save_as_external_data=True, location=weights.name)
     if weights.exists():
         shutil.copymode(path, weights)  # onnx lets only the owner read it, and a server is often another user.
 

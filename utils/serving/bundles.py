@@ -62,7 +62,13 @@ class BundledModel(RunningModel):
             definition = (folder / listed["tokenizer"]).read_text(encoding="utf-8")
             self.tokenizer = PlainTokenizer(definition, **listed["tokens"])
             self.tokenizer.backend  # noqa: B018
-            self._session = runtime.InferenceSession(self.path, options, ["CPUExecutionProvider"])
+            graph, weights = self.path, self.path.with_name(f"{self.path.name}.data")
+            if weights.exists() and (graph.is_symlink() or weights.is_symlink()):  # ONNX Runtime follows no link.
+                data = weights.read_bytes()
+                options.add_external_initializers_from_files_in_memory([weights.name], [data], [len(data)])
+            self._session = runtime.InferenceSession(
+                graph.read_bytes() if graph.is_symlink() else graph, options, ["CPUExecutionProvider"]
+            )
         except Exception as error:  # ONNX Runtime and tokenizers each raise their own.
             raise InputError(
                 f"The bundle {folder} cannot be loaded. Copy all of it again, or export it again. ({first_line(error)})"

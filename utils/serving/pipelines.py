@@ -16,7 +16,8 @@ from torch.utils.data import Dataset
 from transformers import AutoConfig, AutoModelForQuestionAnswering, AutoTokenizer
 
 from ..errors import InputError
-from ..models.checkpoints import Checkpoint, check_trained, logits_function
+from ..models.arguments import ModelArguments
+from ..models.checkpoints import Checkpoint, adapter_folder, check_trained, load_checkpoint, logits_function
 from ..models.hardware import attention_for_any_length, on_cpu
 from ..postprocess.pipeline_scores import ReadWindow, pipeline_answers
 from ..storage.run_files import is_bundle
@@ -136,6 +137,10 @@ def pipeline(
     model = DEFAULT_MODEL if model is None else os.fspath(model) if isinstance(model, os.PathLike) else model
     if tokenizer is None and not isinstance(model, str) and not isinstance(config, str):
         raise ValueError("A loaded model needs its `tokenizer` too.")
+    if isinstance(model, str) and adapter_folder(model, hub.get("cache_dir"), revision, hub["token"]):
+        named = ModelArguments(model, revision or "main", bool(trust_remote_code), hub.get("cache_dir"))
+        merged = load_checkpoint(named, 0, trains=False, token=hub["token"])
+        model, tokenizer = merged.model.eval(), merged.tokenizer if tokenizer is None else tokenizer
     tokenizer = tokenizer if tokenizer is not None else model if isinstance(model, str) else config
     if isinstance(model, str):
         if is_bundle(Path(model)) or Path(model, DEFINITION).exists():

@@ -128,8 +128,9 @@ def is_for_pages(given: Flags, wanted: set[str]) -> bool:
         raise InputError("--every_occurrence is for plain questions. Pages have the offsets of their answers.")
     if for_pages and given.get("max_windows"):
         raise InputError("--max_windows is for plain questions. Cut a page with --candidates_from and --top_k.")
-    if for_pages and given.get("lora_rank"):
-        raise InputError("--lora_rank is for experts on plain questions, and these files hold pages.")
+    for flag in ("lora_rank", "expert_on"):
+        if for_pages and given.get(flag):
+            raise InputError(f"--{flag} is for experts on plain questions, and these files hold pages.")
     if not for_pages and (flags := [flag for flag in PAGE_ONLY_FLAGS if given.get(flag)]):
         raise InputError(f"--{flags[0]} is for Natural Questions pages, and these files hold plain questions.")
     return for_pages

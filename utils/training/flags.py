@@ -71,6 +71,18 @@ class AveragingArguments:
 
 
 @dataclass(frozen=True)
+class ExpertArguments:
+    """The flag with which run_expert.py picks one of several datasets."""
+
+    expert_on: str | None = field(
+        default=None,
+        metadata={
+            "help": "Train only on the --train_file of this name. --validation_split still takes a part of each."
+        },
+    )
+
+
+@dataclass(frozen=True)
 class AdapterArguments:
     """The flags with which run_expert.py trains and merges LoRA adapters."""
 

@@ -75,10 +75,17 @@ def _next_step(stage: str, arguments: StageArguments, output: Path, for_pages: b
     if stage == "run_multidataset.py" and len(sources) > 1:
         name = sources[0].name
         flags = {"model_name_or_path": output, **_changed([arguments.data, arguments.windows, arguments.decoding])}
-        flags |= {"train_file": f"{name}={sources[0].location}", "num_train_epochs": 1}
+        # With a held-out part, every expert needs all the files, in order to be validated on the same questions.
+        own = (
+            {"expert_on": name} if arguments.data.validation_split else {"train_file": f"{name}={sources[0].location}"}
+        )
+        flags |= own | {"num_train_epochs": 1}
         flags |= {f"do_{split}": True for split in ("train", *arguments.scored_splits)}
         words = _as_words(flags | {"output_dir": output.with_name(f"{output.name}_experts") / name})
-        return "fine-tune an expert for each dataset", next_command("expert", *words)
+        return (
+            f"fine-tune an expert, and then likewise for {some_of([each.name for each in sources[1:]])}",
+            next_command("expert", *words),
+        )
     if stage == "run_distill.py" or not arguments.scored_splits:
         return "ask a question", next_command("answer", "--model", output, *EXAMPLE_QUESTION)
     combiner, flag = ("quesbelm", "--readers") if for_pages else ("ensemble", "--experts")

@@ -14,7 +14,8 @@ from ..data.json_files import read_json
 from ..errors import InputError, first_line, logger
 from ..files import write_text
 from ..reporting.tables import as_text
-from ..storage.run_files import ADAPTER_CONFIG, ADAPTER_WEIGHTS, MODEL_FILES, matching
+from ..storage.run_directory import read_record
+from ..storage.run_files import ADAPTER_BASE, ADAPTER_CONFIG, ADAPTER_WEIGHTS, MODEL_FILES, matching
 from .arguments import StageArguments
 
 TAG = "qa-experts"
@@ -85,23 +86,43 @@ def create_repository(training: TrainingArguments, name: str) -> str:
     return repository
 
 
-def upload_model(training: TrainingArguments, name: str, directory: Path, card: str) -> None:
-    """Upload the weights, the config, the tokenizer and our own card. The directory's README.md may be the user's."""
+def base_on_the_hub(arguments: StageArguments) -> tuple[str, str]:
+    """The name and revision by which others find an adapter's base. Without those it could never be loaded."""
+    base = arguments.model.model_name_or_path
+    if not Path(base).is_dir():
+        return base, arguments.model.model_revision
+    if not (pushed := read_record(Path(base)).get("pushed_to")):
+        raise InputError(
+            f"An adapter loads only with its base, and {base} is not on the Hub. Train that with --push_to_hub, or "
+            "start from a model on the Hub. Or train without the flag, and push the result of --merge_adapter."
+        )
+    return pushed["repository"], pushed["revision"]
+
+
+def upload_model(arguments: StageArguments, name: str, directory: Path, card: str) -> dict[str, str]:
+    """Upload the weights, the config, the tokenizer and our own card, and return where they are now.
+
+    The directory's README.md may be the user's, and this machine's paths are private too.
+    """
+    training = arguments.training
     repository = create_repository(training, name)
     files: dict[str, Path | bytes] = {path.name: path for path in matching(directory, [*MODEL_FILES, ADAPTER_WEIGHTS])}
     files["README.md"] = card.encode()
-    if (directory / ADAPTER_CONFIG).exists():
-        config = read_json(directory / ADAPTER_CONFIG)
-        if (base := Path(config["base_model_name_or_path"])).is_absolute():  # This machine's paths are private too.
-            config["base_model_name_or_path"] = base.name
-        files[ADAPTER_CONFIG] = json.dumps(config, indent=2).encode()
+    if arguments.adapters.lora_rank:
+        base, revision = base_on_the_hub(arguments)
+        changes = {
+            ADAPTER_CONFIG: {"base_model_name_or_path": base, "revision": revision},
+            ADAPTER_BASE: {"name": base, "revision": revision, "path": None},
+        }
+        files |= {file: json.dumps(read_json(directory / file) | changes[file], indent=2).encode() for file in changes}
     with _short_errors():
-        HfApi(token=training.hub_token).create_commit(
+        commit = HfApi(token=training.hub_token).create_commit(
             repository,
             [CommitOperationAdd(file, content) for file, content in files.items()],
             revision=training.hub_revision,
             commit_message="Upload a model trained with qa-experts",
         )
+    return {"repository": repository, "revision": commit.oid}
 
 
 @contextmanager

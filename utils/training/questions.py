@@ -51,10 +51,15 @@ def load_questions(arguments: StageArguments, one_training_set: bool = False) ->
         bool(arguments.distilling.teacher),
         starting_models_abstain(arguments),
     )
+    if wanted := arguments.flags.get("expert_on"):
+        names = [dataset.name for dataset in splits["train"]]
+        if wanted not in names:
+            raise InputError(f"--expert_on {wanted}: the training datasets are {some_of(names) or 'none'}.")
+        splits["train"] = [splits["train"][names.index(wanted)]]
     if one_training_set and len(names := [dataset.name for dataset in splits["train"]]) > 1:
         raise InputError(
             f"An expert trains on one dataset, and --train_file names {some_of(names)}. "
-            "Give one of them, or train on all with run_multidataset.py."
+            "Give one of them, choose one with --expert_on NAME, or train on all with run_multidataset.py."
         )
     check_best_metric(arguments, question_metrics(splits["eval"]))
     if arguments.run.forecast_dir:

@@ -32,7 +32,7 @@ from ..storage.saved_runs import SPLITS, SavedRun
 from .arguments import StageArguments
 from .messages import last_words
 from .preparing import describe_hardware, starting_models_abstain
-from .publishing import create_repository, model_card, upload_model, write_model_card
+from .publishing import base_on_the_hub, create_repository, model_card, upload_model, write_model_card
 from .resuming import Progress, find_progress, save_trained, save_weights
 from .trainer import QuestionAnsweringTrainer
 
@@ -132,7 +132,7 @@ class Run:
                 card = model_card(self.name, arguments, self.directory.record, markdown(self.tables))
                 write_model_card(card, self.path, self.directory.path)
                 if arguments.training.push_to_hub:
-                    upload_model(arguments.training, self.name, self.path, card)
+                    self.facts["pushed_to"] = upload_model(arguments, self.name, self.path, card)
             if arguments.training.do_train and not arguments.run.keep_checkpoints:
                 for folder in checkpoints_in(self.path):
                     remove_checkpoint(folder)
@@ -171,6 +171,8 @@ def open_run(
     What the `teachers` have seen counts as seen by the model.
     """
     training = arguments.training
+    if training.push_to_hub and arguments.adapters.lora_rank:
+        base_on_the_hub(arguments)
     inputs = {f"{split}/{dataset.name}": dataset.fingerprint for split in splits for dataset in splits[split]}
     inputs |= {**(other_inputs or {}), "model": checkpoint.fingerprint, **checkpoint.averaged_with}
     if training.do_train and training.world_size > 1:  # It sets the size of a step.

@@ -11,7 +11,7 @@ from accelerate.utils import gather_object
 from torch import Tensor, nn
 from tqdm.auto import tqdm
 
-from ..errors import DivergedError, InputError
+from ..errors import DivergedError, OutOfMemoryError
 from ..models.batching import Batch, lengths_of, split_batch
 from ..models.checkpoints import logits_function, model_logits
 from ..models.dropout import CheapDropout
@@ -64,7 +64,7 @@ class QuestionAnsweringTrainer(SavingTrainer):
             return super().train(*words, **options)
         except torch.OutOfMemoryError:
             tokens = self.max_piece_tokens // 2 or 2048
-            raise InputError(
+            raise OutOfMemoryError(
                 f"The device has run out of memory. Start the same command with --max_piece_tokens {tokens}, which "
                 "runs each batch in parts and changes no result. If even one window does not fit, add "
                 "--gradient_checkpointing, or take a smaller model."
