@@ -1,8 +1,8 @@
-"""Long documents, search, bundles and the server, each beside its baseline, on COVID-QA's papers.
+"""Long documents, bundles and the server, each beside its baseline, on COVID-QA's papers.
 
-    python -m benchmarks.answering --jobs papers search scaling start server
+    python -m benchmarks.answering --jobs papers start server
 
---earlier names a clone of another release, whose start and whose Reader are then timed too. Run it on a quiet machine.
+Run it on a quiet machine.
 """
 
 import argparse
@@ -14,7 +14,6 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -24,14 +23,11 @@ from huggingface_hub import InferenceClient
 from utils.data.examples import Example, draw_questions, held_out_keys
 from utils.data.formats import read_questions
 from utils.data.sources import Source
-from utils.postprocess.metrics import squad_v1
 from utils.reporting.tables import markdown_table
-from utils.search.document_index import DocumentIndex
 from utils.serving.reader import Reader
 
 from .processes import DATA, ROOT, measure, write_questions
 
-RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
 SHORT = ("Who won?", "After the rain, Mira won the race.")
 WARM = f"""import statistics, sys, timeit
 from utils import Reader
@@ -40,30 +36,27 @@ print(statistics.median(timeit.repeat(lambda: reader(*{SHORT}), number=1, repeat
 Rows = list[list[str]]
 
 
+def covid_papers(file: Path, count: int) -> tuple[list[str], Sequence[Example]]:
+    """The papers, and a draw of questions. A third of the papers chose the settings, and the others are reported on."""
+    questions = read_questions(Source("covid", file))[0]
+    contexts = [example.context for example in questions.examples]
+    held = held_out_keys(contexts, questions.passage_keys, 0.33, seed=0)
+    reported = questions.take(key not in held for key in questions.passage_keys)
+    return list(dict.fromkeys(contexts)), draw_questions(reported, count, seed=0).examples
+
+
 class Benchmark:
     """A method for each job."""
 
     def __init__(self, flags: argparse.Namespace, folder: Path) -> None:
         self.flags, self.folder, self.model = flags, folder, flags.model
-        questions = read_questions(Source("covid", flags.data))[0]
-        self.texts = list(dict.fromkeys(example.context for example in questions.examples))
-        # A third of the papers chose the cut's settings, and the others are reported on.
-        held = held_out_keys([example.context for example in questions.examples], questions.passage_keys, 0.33, seed=0)
-        reported = questions.take(key not in held for key in questions.passage_keys)
-        self.examples = draw_questions(reported, flags.questions, seed=0).examples
+        self.texts, self.examples = covid_papers(flags.data, flags.questions)
 
     def bundle(self, precision: str) -> Path:
         path = (self.flags.bundles or self.folder) / precision
         if not (path / "bundle.json").exists():
             measure("-m", "utils", "export", "--model", self.model, "--precision", precision, "--output_dir", path)
         return path
-
-    def documents(self, copies: int) -> Path:
-        folder = self.folder / f"papers_{copies}"
-        folder.mkdir(exist_ok=True)
-        for number, text in enumerate(self.texts * copies):
-            (folder / f"{number}.txt").write_text(text, encoding="utf-8")
-        return folder
 
     def papers(self) -> Rows:
         """Each question about its own whole paper, as a whole process."""
@@ -93,58 +86,14 @@ class Benchmark:
             for name, seconds, f1, kept in rows
         ]
 
-    def search(self) -> Rows:
-        """Each question about all the papers, beside the same about only its own, all warm."""
-        plain, bundled = Reader(self.model, precision="fp32"), Reader(self.bundle("int8"))
-        reranked, index = Reader(self.bundle("int8"), reranker=RERANKER), plain.index(self.documents(1))
-        few = self.examples[: self.flags.slow_questions]
-
-        def searching(reader: Reader, abstains: bool = False) -> Callable[[Example], str]:
-            search = partial(reader.search, documents=index, handle_impossible_answer=abstains)
-            return lambda example: "".join(found["answer"] for found in search(example.question))
-
-        jobs = {
-            "its own paper, whole, fp32": (lambda example: plain(example.question, example.context)["answer"], few),
-            "all papers, fp32": (searching(plain), few),
-            "all papers, int8 bundle": (searching(bundled), self.examples),
-            "the same, free to give nothing": (searching(bundled, abstains=True), self.examples),
-            "with the cross-encoder": (searching(reranked), self.examples),
-        }
-        rows, times = [["one question", "questions", "seconds", "times as fast", "F1"]], []
-        for name, (answer, examples) in jobs.items():
-            seconds, texts = timed(answer, examples)
-            times.append(seconds)
-            f1 = squad_v1(texts, [example.answers for example in examples])["f1"]
-            rows.append([name, str(len(examples)), f"{seconds:.2f}", f"{times[0] / seconds:.1f}", f"{f1:.1f}"])
-        return rows
-
-    def scaling(self) -> Rows:
-        """The papers, and ten copies of each."""
-        reader, figures = Reader(self.bundle("int8")), []
-        DocumentIndex({"warm": "up"})
-        for copies in (1, 10):
-            build = partial(DocumentIndex, self.documents(copies), cache_dir=str(self.folder / "cache"))
-            (built, (index,)), (loaded, _) = timed(lambda _: build(), [0]), timed(lambda _: build(), [0])  # noqa: B023
-            questions = [example.question for example in self.examples[: self.flags.slow_questions]]
-            figures.append((built, loaded, timed(partial(reader.search, documents=index), questions)[0]))
-        names = ("building the index", "loading it from the cache", "a question")
-        return [["seconds", f"{len(self.texts)} papers", "ten times", "ratio"]] + [
-            [name, f"{small:.2f}", f"{large:.2f}", f"{large / small:.2f}"]
-            for name, small, large in zip(names, *figures, strict=True)
-        ]
-
     def start(self) -> Rows:
         """One short question: a cold process, and a warm Reader. Both are medians."""
-        setups = {"earlier release": (self.flags.earlier, self.model)} if self.flags.earlier else {}
-        setups |= {
-            "torch": (ROOT, self.model),
-            **{f"{kind} bundle": (ROOT, self.bundle(kind)) for kind in ("fp32", "int8")},
-        }
+        setups = {"torch": self.model} | {f"{kind} bundle": self.bundle(kind) for kind in ("fp32", "int8")}
         rows = [["a short question", "cold, seconds", "peak MB", "warm, milliseconds"]]
-        for name, (clone, model) in setups.items():
-            asked = [clone / "run_answer.py", "--model", model, "--question", SHORT[0], "--context", SHORT[1]]
+        for name, model in setups.items():
+            asked = ["run_answer.py", "--model", model, "--question", SHORT[0], "--context", SHORT[1]]
             cold = sorted(measure(*asked) for _ in range(3))[1]
-            warm = float(subprocess.check_output([sys.executable, "-c", WARM, model], cwd=clone))
+            warm = float(subprocess.check_output([sys.executable, "-c", WARM, model], cwd=ROOT))
             rows.append([name, f"{cold.seconds:.2f}", f"{cold.megabytes:,.0f}", f"{1000 * warm:.1f}"])
         return rows
 
@@ -194,15 +143,13 @@ def timed(function: Callable[[Any], Any], items: Sequence[Any]) -> tuple[float, 
 
 
 def main() -> None:
-    jobs = ["papers", "search", "scaling", "start", "server"]
+    jobs = ["papers", "start", "server"]
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--jobs", nargs="+", choices=jobs, default=jobs)
     parser.add_argument("--data", type=Path, default=DATA / "covidqa/covidqa.json.gz")
     parser.add_argument("--model", default="deepset/tinyroberta-squad2")
     parser.add_argument("--questions", type=int, default=100)
-    parser.add_argument("--slow_questions", type=int, default=20, help="For the rows that are only timed.")
     parser.add_argument("--requests", type=int, default=2000)
-    parser.add_argument("--earlier", type=Path)
     parser.add_argument("--bundles", type=Path, help="A folder that keeps the model's bundles between runs.")
     flags = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:

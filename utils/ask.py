@@ -142,7 +142,7 @@ def _tuning_advice(args: AskArguments, folder: Path, records: Sequence[dict[str,
     if not positives:
         return "No answer stands word for word in a passage, so train.jsonl has nothing to tune the reader on."
     is_checkpoint = not Path(args.model).exists() or weight_files(Path(args.model))
-    words = ["--model_name_or_path", args.model if is_checkpoint else DEFAULT_READER]
+    words: list[object] = ["--model_name_or_path", args.model if is_checkpoint else DEFAULT_READER]
     words += ["--train_file", folder / "train.jsonl", "--do_train", "--num_train_epochs", 2, "--learning_rate", "1e-5"]
     return (
         f"train.jsonl has {counted(positives, 'answers')} that stand word for word in a passage.\n"

@@ -160,10 +160,10 @@ def export(arguments: ExportArguments, layout: LayoutArguments) -> list[Path]:
     import_module("transformers").logging.disable_progress_bar()
 
     # 1. Load the members, the rankers that choose their candidates, and any data to check the bundle on.
-    options = {"revision": arguments.revision, "trust_remote_code": arguments.trust_remote_code}
+    options: dict[str, Any] = {"revision": arguments.revision, "trust_remote_code": arguments.trust_remote_code}
     reader = Reader(
         arguments.model, device="cpu", precision="fp32", reranker=arguments.reranker or NO_RANKER, **options
-    )  # type: ignore[arg-type]
+    )
     rankers = rankers_of(reader.members)
     reranker = reader.ranker()
     models: list[Any] = list(dict.fromkeys(filter(None, [*reader.members, *rankers.values(), reranker])))

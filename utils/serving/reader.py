@@ -181,10 +181,12 @@ class Reader:
         These are the short answers of `ask`, so the list may be empty. The `max_windows` best passages are read, by
         default 5.
         """
-        options = {"max_answer_len": max_answer_len, "handle_impossible_answer": handle_impossible_answer}
-        _, hits = self.cascade(
-            question, documents, top_k, max_windows=PASSAGES_READ if max_windows is None else max_windows, **options
-        )  # type: ignore[arg-type]
+        options: dict[str, Any] = {
+            "max_answer_len": max_answer_len,
+            "handle_impossible_answer": handle_impossible_answer,
+        }
+        options["max_windows"] = PASSAGES_READ if max_windows is None else max_windows
+        _, hits = self.cascade(question, documents, top_k, **options)
         return as_short_answers(hits)[:top_k]
 
     def cascade(
