@@ -25,12 +25,17 @@ from .processes import measure
 DATASET = "eval/pages"
 
 
-def save_runs(pages: Path, folder: Path) -> None:
-    """A `ranker`, a `reader` of its top 4, and a model of `whole` pages with the paper's windows."""
+def save_tiny_model(folder: Path) -> None:
+    """BERT's tokenizer, and one narrow layer of random weights."""
     tokenizer = AutoTokenizer.from_pretrained("google-bert/bert-base-uncased")
     config = BertConfig(hidden_size=16, num_hidden_layers=1, num_attention_heads=2, intermediate_size=32)
-    tokenizer.save_pretrained(folder / "model")
-    BertForQuestionAnswering(config).save_pretrained(folder / "model")
+    tokenizer.save_pretrained(folder)
+    BertForQuestionAnswering(config).save_pretrained(folder)
+
+
+def save_runs(pages: Path, folder: Path) -> None:
+    """A `ranker`, a `reader` of its top 4, and a model of `whole` pages with the paper's windows."""
+    save_tiny_model(folder / "model")
     stage = [
         "run_expert.py",
         "--model_name_or_path",

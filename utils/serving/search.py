@@ -22,7 +22,7 @@ from .running import RunningModel
 DEFAULT_READER, DEFAULT_RANKER = "deepset/tinyroberta-squad2", "cross-encoder/ms-marco-MiniLM-L6-v2"
 NO_RANKER = "none"
 PASSAGES_READ = 5
-RANKED_FOR_EACH = 5  # The ranker is shown this many times the passages that are then read.
+RANKED_FOR_EACH = 4  # The ranker is shown this many times the passages that are then read.
 BM25_WEIGHT = 0.5
 READER_WEIGHT = 0.5  # A span's score is the sum of two logits.
 RELEVANT = 0.5  # The least `long_score` of a passage that is not merely the nearest.
