@@ -4,7 +4,7 @@ BIN := .venv/bin
 # Modules are compiled when first imported. If that is not kept, every process compiles torch again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: quickstart test lint benchmark setup
+.PHONY: quickstart test lint flags benchmark setup
 
 quickstart: setup
 	PATH="$(CURDIR)/$(BIN):$$PATH" recipes/quickstart.sh
@@ -16,6 +16,9 @@ lint: setup
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+flags: setup
+	PYTHONPATH=. $(BIN)/python tests/flag_table.py
 
 benchmark: setup
 	$(BIN)/python -m benchmarks.speed $(FLAGS)

@@ -4,7 +4,7 @@
 # DOMAINS holds train/, tune/ and test/, with a file NAME.* in each for every domain. The domains NAME... are trained on,
 # and the other test files are unseen. The seeds share step 1. OUT/summary has the mean and deviation over them.
 # With LORA_RANK set, each seed also trains adapter experts, and OUT/seed_N/routed_adapters routes among them.
-# If the script is stopped, start it again and it goes on.
+# STEPS, EXPERT_STEPS, SEEDS and TEST_QUESTIONS change its sizes. If the script is stopped, start it again and it goes on.
 set -euo pipefail
 source "$(dirname "$0")/common.sh"
 

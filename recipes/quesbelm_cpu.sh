@@ -1,7 +1,10 @@
 #!/usr/bin/env bash
 # The ready stack, then a reader that learns Natural Questions' habits of answering. For two CPU cores.
 #   recipes/quesbelm_cpu.sh DATA OUT
-# DATA holds nq/, as docs/quesbelm.md lists it. If the script is stopped, start it again and it goes on.
+# DATA/nq holds files of pages, named NAME.jsonl.gz. They are not part of this project, and any pages may take the names.
+#   to train on: assembled_train, and if you have it joined_pages.simplified
+#   to fit the stack: train_pages.simplified, dev_pages.original, and if you have it more_pages.simplified
+# If the script is stopped, start it again and it goes on.
 set -euo pipefail
 source "$(dirname "$0")/common.sh"
 

@@ -52,5 +52,5 @@ The reports:
   $OUT/ensemble/report.html
   $OUT/stack/report.html
 Next, after \`source .venv/bin/activate\`, ask a folder of your own documents:
-  python run_answer.py --model deepset/tinyroberta-squad2 --documents docs --question "What is the default port?"
+  python -m utils ask --documents docs --question "What is the server's default port?"
 END

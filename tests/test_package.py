@@ -8,14 +8,13 @@ import subprocess
 import sys
 import sysconfig
 import venv
+from urllib.request import urlopen
 
 import pytest
 from helpers import ROOT, SAMPLE, command, load, server_process
 from huggingface_hub import InferenceClient
 
 from utils.__main__ import TOOLS
-
-README_MODELS = "distilbert/distilbert-base-cased-distilled-squad|deepset/tinyroberta-squad2"
 
 
 @pytest.fixture(scope="module")
@@ -82,6 +81,7 @@ def test_every_command_works_from_a_wheel(clone, tiny_model, trained, tmp_path):
     with server_process(tmp_path / "env/bin/qa-experts", "serve", "--model", "bundle", cwd=tmp_path) as port:
         client = InferenceClient(f"http://127.0.0.1:{port}", token="unused")
         assert client.question_answering("Who won?", "Mira").answer in "Mira"
+        assert b"Ask your documents" in urlopen(f"http://127.0.0.1:{port}/").read()
     notebook = """import sys
 from importlib.metadata import version
 from qa_experts import __version__, run_ensemble
@@ -90,21 +90,16 @@ assert "utils" not in sys.modules and version("qa-experts") == __version__"""
     assert "| ensemble" in call("python", "-c", notebook)
 
 
-def test_the_readmes_commands_and_example(clone, tiny_model, tmp_path):
-    """As written, but for a tiny model. Other tests, and CI itself, run what the two make commands run."""
-    readme = (ROOT / "README.md").read_text(encoding="utf-8")
-    readme = re.sub(README_MODELS, str(tiny_model()), readme)
-    blocks = re.findall(r"```(bash|python)\n(.*?)```", readme, re.DOTALL)
-    assert [kind for kind, _ in blocks] == ["bash", "bash", "bash", "python"]
+def test_the_readmes_commands_and_example(clone, tmp_path):
+    """As written. Other tests, and CI itself, run what the two make commands run."""
+    blocks = re.findall(r"```(bash|python)\n(.*?)```", (ROOT / "README.md").read_text(encoding="utf-8"), re.DOTALL)
+    assert [kind for kind, _ in blocks] == ["bash", "bash", "python"]
     for line in blocks[0][1].splitlines():
         subprocess.run(["make", "--dry-run", line.split()[1]], cwd=clone, check=True, capture_output=True)
     call = install(tmp_path, f"git+{clone.as_uri()}")
-    environment = f'PATH="$PATH:{os.path.dirname(sys.executable)}"'  # noqa: PTH120
-    printed = call("bash", "-euc", f"cd '{clone}'; {environment}\n{blocks[1][1]}{blocks[2][1]}")
-    assert "| ensemble" in printed and printed.count("usage: qa-experts") == 1
-    assert re.search(r"^1\. docs/.*\n +Answer: 8000", printed, re.MULTILINE)
-    shutil.move(clone / "runs", tmp_path)
-    assert call("python", "-c", blocks[3][1]).count("'answer':") == 2
+    shutil.copytree(clone / "docs", tmp_path / "docs")
+    assert re.match(r"1\. docs/deploying\.md.*\n +Answer: 8000", call("bash", "-euc", blocks[1][1]))
+    assert "'answer': 'Mira'" in call("python", "-c", blocks[2][1])
 
 
 @pytest.mark.parametrize(

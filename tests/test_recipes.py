@@ -52,9 +52,7 @@ def replay(tmp_path, tiny_model):
         log.unlink()
         for line in commands:
             script, *argv = line.rstrip("\t").split("\t")
-            if [script, *argv[:2]] == ["-m", "utils", "sweep"]:
-                sweep.main(argv[2:])
-            elif script == "-m":
+            if script == "-m":
                 forecasts.main(argv[1:])
             else:
                 SCRIPTS[Path(script).name].main(argv)
@@ -82,28 +80,52 @@ def test_quickstart(replay, tmp_path):
     assert load(tmp_path / "stack/predict_results.json")["predict_test_samples"] == 4
 
 
-def test_the_students_page(replay, tiny_model, tmp_path, monkeypatch):
-    """As written, but for a tiny model, one step a run and one trial. The quickstart's model stands ready."""
-    page = (ROOT / "docs/coursework.md").read_text(encoding="utf-8")
-    commands = "".join(re.findall(r"```bash\n(.*?)```", page, re.DOTALL))
-    commands = commands.replace("distilbert/distilbert-base-cased-distilled-squad", str(tiny_model()))
-    commands = commands.replace("--do_train", "--do_train --max_steps 1").replace(".yaml", ".yaml --trials 1")
+@pytest.fixture
+def walk(replay, tiny_model, tmp_path, monkeypatch):
+    """Run a tutorial's commands as they are written, but for tiny models and without the launcher."""
+
+    def run_page(name, left_out="$^"):
+        blocks = re.findall(r"```bash\n(.*?)```", (ROOT / "docs" / name).read_text(encoding="utf-8"), re.DOTALL)
+        commands = "".join(block for block in blocks if not re.search(left_out, block))
+        commands = re.sub(
+            r"(?<=--model_name_or_path )(distilbert|deepset|cross-encoder)/\S+", str(tiny_model()), commands
+        )
+        monkeypatch.chdir(tmp_path)
+        (tmp_path / "recipes").mkdir()
+        (tmp_path / "recipes/sample").symlink_to(SAMPLE)
+        commands = re.sub(r"recipes/\w+\.sh", lambda match: f"'{ROOT / match[0]}'", commands)
+        (tmp_path / "page.sh").write_text(
+            f"#!/usr/bin/env bash\nset -eu\n{commands.replace('accelerate launch', 'python')}"
+        )
+        (tmp_path / "page.sh").chmod(0o755)
+        replay(tmp_path / "page.sh", EXTRA="")
+        return tmp_path / "runs"
+
+    return run_page
+
+
+def test_the_tutorial_on_dataset_experts(walk):
+    runs = walk("dataset-experts.md", left_out="experts_study")  # That recipe has its own test.
+    assert list(load(runs / "ensemble/run.json")["scores"]) == ["multi (baseline)", "helpdesk", "notices", "ensemble"]
+
+
+def test_the_tutorial_on_quesbelm(walk):
+    runs = walk("quesbelm.md", left_out="quesbelm_ready")
+    assert "\\toprule" in (runs / "stack/results.tex").read_text(encoding="utf-8")
+    assert len((runs / "kaggle/submission.csv").read_text().splitlines()) == 1 + 2 * 4
+
+
+def test_the_sweep_of_the_guide(tiny_model, tmp_path, monkeypatch):
+    """The quickstart's model stands ready."""
     monkeypatch.chdir(tmp_path)
-    shutil.copytree(ROOT / "recipes", "recipes")
+    (tmp_path / "recipes").symlink_to(ROOT / "recipes")
     shutil.copytree(tiny_model(), "runs/quickstart/multi")
-    (tmp_path / "page.sh").write_text(f"#!/usr/bin/env bash\nset -eu\n{commands}")
-    (tmp_path / "page.sh").chmod(0o755)
-    replay(tmp_path / "page.sh")
-    out = tmp_path / "runs/course"
-    assert "gain in F1 over control (baseline), mean ± standard deviation over 3 runs" in (
-        out / "summary/results.md"
-    ).read_text("utf-8")
-    assert load(out / "seed_3/control/trainer_state.json")["global_step"] == 8
-    (trial,) = load(out / "sweep/sweep.json")["trials"]
-    assert trial["score"] == load(out / "sweep/trial_001/eval_results.json")["eval_f1"]
-    assert trial["settings"].items() <= load(out / "sweep/trial_001/run.json")["arguments"].items()
-    assert "| untouched" in (out / "sweep/results.md").read_text() and not list(out.glob("sweep/*/checkpoint-*"))
-    assert Reader(out / "sweep/trial_001")("Who?", "Mira.")["answer"]
+    sweep.main(["recipes/sweep_expert.yaml", "--trials", "1", "--output_dir", str(out := tmp_path / "sweep")])
+    (trial,) = load(out / "sweep.json")["trials"]
+    assert trial["score"] == load(out / "trial_001/eval_results.json")["eval_f1"]
+    assert trial["settings"].items() <= load(out / "trial_001/run.json")["arguments"].items()
+    assert "| untouched" in (out / "results.md").read_text() and not list(out.glob("*/checkpoint-*"))
+    assert Reader(out / "trial_001")("Who?", "Mira.")["answer"]
 
 
 def test_step_one_without_flags_reads_the_course_folder(course, tiny_model, monkeypatch):

@@ -41,7 +41,9 @@ class DataArguments(LayoutArguments):
     max_train_samples: int | None = field(default=None, metadata={"help": "Questions drawn from each training set."})
     max_eval_samples: int | None = field(default=None, metadata={"help": "Likewise from each validation set."})
     max_predict_samples: int | None = field(default=None, metadata={"help": "Likewise from each test set."})
-    subset_seed: int = field(default=0, metadata={"help": "Seeds those draws and the hold-out, apart from --seed."})
+    subset_seed: int = field(
+        default=0, metadata={"help": "Seeds those draws, so that runs with any --seed score the same questions."}
+    )
     validation_split: float | None = field(
         default=None,
         metadata={"main": True, "help": "Share of each training set's contexts to hold out for validation."},

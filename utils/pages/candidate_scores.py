@@ -18,7 +18,6 @@ from .logits import PageLogits, ReadPage
 from .stacking import type_probabilities
 
 SCORES_FILE = "scores.parquet"
-TOKENS_A_PIECE = 250  # Of a table in the page, tags included.
 FORMAT = ParquetFormat(
     "candidate scores",
     version=1,
@@ -99,12 +98,14 @@ class CandidateScores:
 class GuessedScores:
     """In a forecast, what stands in for the scores of a stage that has not run.
 
-    A candidate scores as its best window, so it gets the highest of as many random numbers as it has pieces.
+    Each candidate draws a random number. A table or list scores as its best row, so a cut keeps many long ones.
     """
 
     fingerprint = ""
 
     def of(self, page: Page) -> Floats:
         """The score of each of the page's candidates."""
-        pieces = np.ceil((page.candidates[:, 1] - page.candidates[:, 0]) / TOKENS_A_PIECE)
-        return np.random.default_rng(int(page.fingerprint, 16)).random(len(pieces)) ** (1 / pieces)
+        starts, ends = page.candidates[:, :2].T
+        at_token = np.zeros(ends.max(initial=0))
+        at_token[starts] = np.random.default_rng(int(page.fingerprint, 16)).random(len(starts))
+        return np.array([at_token[start:end].max() for start, end in zip(starts, ends, strict=True)])

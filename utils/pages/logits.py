@@ -48,10 +48,10 @@ FORMAT = ParquetFormat(
 class ReadCandidate:
     """A candidate that a model has read: its text, and where each word of that lies in the page."""
 
-    index: int
+    index: int  # WHOLE_PAGE if the page was read as one text.
     place: Place
     context: str
-    word_places: Ints  # (words of the context, 3): the token in the page, its start byte and its end byte
+    word_places: Ints  # (words of the context, 3): the token in the page, its start byte and its end byte, or ADDED
     cut_score: float | None = None  # The 1 - P(none) by which an earlier stage let it through.
 
     def place_of(self, first_word: int, last_word: int) -> Place:

@@ -36,6 +36,7 @@ class Asked(NamedTuple):
     question: str
     answers: tuple[str, ...] | None
     document: str = ""  # The end of the path of the document that holds the answer.
+    language: str = ""  # Of its scoring. If empty, the script decides.
 
     def is_about(self, name: str) -> bool:
         """Whether that is its document. If it names none, any may be."""
@@ -58,6 +59,7 @@ class Asked(NamedTuple):
 
 def read_asked(source: Source, layout: LayoutArguments) -> list[Asked]:
     """The questions of a file in any data format. They need no contexts."""
+    layout.check_language_names([source.name])
     columns = (*source.columns, *ABOUT_DOCUMENTS)
     # Each question's document takes the place of its context, so that two rows of one id must agree on it.
     found = (
@@ -69,7 +71,8 @@ def read_asked(source: Source, layout: LayoutArguments) -> list[Asked]:
     if repairs.blank:
         raise InputError(f"{source.location}: the question {repairs.blank[0]} is blank.")
     labelled = [
-        Asked(e.id, e.question, e.answers if questions.labelled else None, e.context) for e in questions.examples
+        Asked(e.id, e.question, e.answers if questions.labelled else None, e.context, layout.language_of(source.name))
+        for e in questions.examples
     ]
     return labelled + [Asked(example.id, example.question, None, example.context) for example in repairs.unlabelled]
 
@@ -100,7 +103,9 @@ class Outcome:
     def scores(self) -> tuple[float, float]:
         """The short answer's exact match and F1, from 0 to 1."""
         context = self.read[0].text if self.read else ""
-        (language,) = languages_of(QuestionSet("", [Example("", self.asked.question, context)]))
+        (language,) = languages_of(
+            QuestionSet("", [Example("", self.asked.question, context)], language=self.asked.language)
+        )
         return question_scores(self.answer, self.asked.answers or (), True, language)
 
     def holding(self, passages: Sequence[Passage]) -> list[Passage]:

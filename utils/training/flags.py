@@ -134,7 +134,7 @@ class RunArguments:
         },
     )
     empty_window_rate: float = field(
-        default=1.0, metadata={"help": "Share of the windows without the answer that each epoch trains on."}
+        default=1.0, metadata={"help": "Share of the windows without the answer that each epoch draws to train on."}
     )
     max_piece_tokens: int | None = field(
         default=None,
@@ -176,7 +176,7 @@ class RunArguments:
     )
     few_shot: bool = field(
         default=False,
-        metadata={"help": "The training files are from the test domains: mark this model's results, and its heirs'."},
+        metadata={"help": "The training files are from the test domains, so mark the scores, also of later models."},
     )
     loss: str | None = field(
         default=None, metadata={"help": "A name in utils/training/losses.py. If not given, the paper's."}
