@@ -2,8 +2,8 @@
 
     python -m benchmarks.page_scaling DATA/nq/train_pages.simplified.jsonl.gz
 
-Each figure is of one whole process with a cold cache. `pages` caches the file and draws four epochs, without torch,
-whose fixed cost would flatter the ratios. `stage` is `run_expert.py --dry_run`, which also tokenises what is drawn.
+Each figure is of one process with a cold cache, which caches the file and draws four epochs. It imports no torch, whose
+fixed cost would flatter the ratios.
 """
 
 import argparse
@@ -42,23 +42,20 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("pages", type=Path)
     parser.add_argument("--sizes", type=int, nargs=2, default=[2000, 20_000])
-    parser.add_argument("--model", default="cross-encoder/ms-marco-MiniLM-L6-v2")
     parser.add_argument("--child", action="store_true", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.child:
         cache_and_draw(arguments.pages, os.environ["HF_DATASETS_CACHE"])
         return
 
-    costs: dict[str, list[Cost]] = {"pages": [], "stage": []}
+    costs: list[Cost] = []
     for size in arguments.sizes:
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "pages.jsonl")
             repeat_pages(arguments.pages, size, path)
-            costs["pages"].append(measure("-m", "benchmarks.page_scaling", path, "--child"))
-            stage = ["run_expert.py", "--model_name_or_path", arguments.model, "--train_file", path, "--do_train"]
-            costs["stage"].append(measure(*stage, "--dry_run", "--output_dir", f"{folder}/out"))
+            costs.append(measure("-m", "benchmarks.page_scaling", path, "--child"))
     header = ["process", *(f"{size:,} pages" for size in arguments.sizes), "time ratio", "memory ratio"]
-    print(markdown_table([header, *(growth(name, pair) for name, pair in costs.items())]))
+    print(markdown_table([header, growth("caching and drawing", costs)]))
 
 
 if __name__ == "__main__":

@@ -109,7 +109,7 @@ class Parser(argparse.ArgumentParser):
         flag = word.split("=")[0]
         name = flag.lstrip("-").replace("-", "_")
         if not word.startswith("-"):
-            return f"{word!r} belongs to no flag. See --help."
+            return f"{word!r} belongs to no flag. If a value has spaces, put quotes around it. See --help."
         if name in RETIRED_FLAGS:
             return f"{flag} is no longer a flag. {RETIRED_FLAGS[name]}"
         close = difflib.get_close_matches(flag, self._option_string_actions, n=1)

@@ -80,7 +80,7 @@ def _expand(argument: str, cache_dir: str | None) -> list[Source]:
     if path == STANDARD_INPUT:
         return [Source("stdin" if name is None else name, path)]
     if not location or not path.exists():
-        raise InputError(f"{location or argument}: no such file or directory. Hub data is written hf:ID:SPLIT.")
+        raise InputError(f"{location or argument}: no such file or directory. For data on the Hub, write hf:ID:SPLIT.")
     if not path.is_dir():
         return [Source(_default_name(path) if name is None else name, path)]
     if (path / "dataset_dict.json").exists() or ((path / "state.json").exists() and any(path.glob("*.arrow"))):

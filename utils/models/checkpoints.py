@@ -246,10 +246,12 @@ def loading(name: str) -> Iterator[None]:
     except Exception as error:  # The Hub, safetensors and tokenizers each raise their own.
         if is_out_of_memory(error):
             raise
-        raise InputError(
-            f"The model {name} cannot be loaded. Give a checkpoint directory, or the id of a model on the Hub "
-            f"that this machine can reach. ({first_line(error)})"
-        ) from None
+        cause = (
+            "Its directory is not a whole checkpoint"
+            if Path(name).is_dir()
+            else "There is no such directory, and no model of that name could be fetched from the Hub"
+        )
+        raise InputError(f"The model {name} cannot be loaded. {cause}. ({first_line(error)})") from None
     finally:
         transformers.logging.set_verbosity(verbosity)
 

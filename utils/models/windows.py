@@ -51,7 +51,8 @@ class Windower:
         if spare < LEAST_SPARE_TOKENS:
             raise InputError(
                 f"--doc_stride {settings.doc_stride} is too large for --max_seq_length {settings.max_seq_length}. "
-                f"It is the overlap of windows, and can be at most {max(self._room - LEAST_SPARE_TOKENS, 0)} here; "
+                "It is the number of tokens that neighbouring windows share. "
+                f"Lower it to at most {max(self._room - LEAST_SPARE_TOKENS, 0)}, "
                 f"or raise the length to at least {settings.doc_stride + specials + LEAST_SPARE_TOKENS}."
             )
         # A quarter of what the overlap leaves always goes to new context, so that windows advance.

@@ -51,7 +51,10 @@ class PageArguments:
 
     def __post_init__(self) -> None:
         if bool(self.candidates_from) != (self.top_k is not None or self.min_candidate_score is not None):
-            raise InputError("--candidates_from DIR goes together with --top_k K, --min_candidate_score S or both.")
+            raise InputError(
+                "--candidates_from names the ranker's run, and goes together with --top_k or --min_candidate_score, "
+                "which say how many of its candidates are kept. Give both the run and the cut."
+            )
         check_range(self, "top_k", "max_score_samples", "max_empty_windows", least=1)
         check_range(self, "min_candidate_score", least=0, most=1)
 

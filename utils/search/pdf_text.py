@@ -21,7 +21,9 @@ HYPHEN_AT_LINE_END = "\ufffe"  # PDFium puts it where it has joined two lines.
 ACCENTS = dict(zip("¨´`ˆ˜ˇ˘˚˝¯˙", "\u0308\u0301\u0300\u0302\u0303\u030c\u0306\u030a\u030b\u0304\u0307", strict=True))
 ACCENTED = re.compile(r"([¨ˆ˜ˇ˘˚˝¯˙]|(?<=[^\W\d])´|(?<=[^\W\d])`(?=[aeiou])|´(?=[AEIOUaeiou])) ?([^\W\d_])")
 MAYBE_RAISED = re.compile(r"(?<=[\w.,;)])(?:\r\n)?([-−]?\d)")
-PAGE_NUMBER = re.compile(r"\W*(?:(?:page )?#(?: ?(?:of|/) ?#)?|[ivx]{1,6})\W*")
+NUMBER_AT_AN_END = re.compile(r"(?:^\W*|\b[Pp]age )(\d{1,5})\b(?![.,]\d)|(?<![\w.,])(\d{1,5})[ )\]-]*$")
+PAGE_NUMBER = re.compile(r"\W*(?:page )?\d+(?: ?(?:of|/) ?\d+)?\W*", re.IGNORECASE)
+ROMAN_NUMBER = re.compile("[ivx]{1,6}")
 BETWEEN_UNSPACED = re.compile(rf"(?<=[{UNSPACED}，。、；：])\n(?=[{UNSPACED}])")
 EDGE_LINES, LEAST_REPEATS = 2, 3
 _pdfium = threading.Lock()  # It is not safe for threads, not even on different documents.
@@ -103,49 +105,35 @@ def _mended(texts: Sequence[str]) -> list[str]:
 
 
 def _without_furniture(pages: Sequence[list[str]]) -> list[list[str]]:
-    """Drop the lines at the top and the foot of pages that come back on others, or only hold the page's number."""
-
-    def edges(lines: Sequence[str]) -> list[str]:
-        return list(dict.fromkeys([*lines[:EDGE_LINES], *lines[-EDGE_LINES:]]))
-
-    def numbers(line: str) -> list[int]:
-        return [
-            int(digits)
-            for digits in re.findall(r"(?:^\W*|\b[Pp]age )(\d{1,5})\b(?![.,]\d)", line)
-            + re.findall(r"(?<![\w.,])(\d{1,5})[ )\]-]*$", line)
-        ]
-
-    repeats = Counter(line for lines in pages for line in edges(lines))
+    """Drop the lines at the top and the foot of pages that come back on others, or that hold the page's number."""
+    edges = [{*lines[:EDGE_LINES], *lines[-EDGE_LINES:]} for lines in pages]
+    repeats = Counter(line for lines in edges for line in lines)
+    enough, half = max(min(LEAST_REPEATS, len(pages)), 2), len(pages) / 2
     # A printed page number goes up with the pages. Other numbers at a page's edge do not.
-    leads = Counter(
-        lead
+    leads = Counter(number - page for page, lines in enumerate(edges) for number in set().union(*map(_numbers, lines)))
+    lead = next((lead for lead, count in leads.most_common(1) if count >= max(enough, half)), None)
+
+    def is_furniture(line: str, page: int, from_edge: int) -> bool:
+        if from_edge >= EDGE_LINES:
+            return False
+        if repeats[line] >= max(enough, half):
+            return True
+        has_number = lead is not None and page + lead in _numbers(line)
+        if from_edge > 0:
+            return has_number and bool(PAGE_NUMBER.fullmatch(line))
+        is_chapter_head = repeats[line] >= enough and not line.endswith((".", ":"))
+        return has_number or is_chapter_head or bool(ROMAN_NUMBER.fullmatch(line))
+
+    kept = [
+        [line for at, line in enumerate(lines) if not is_furniture(line, page, min(at, len(lines) - 1 - at))]
         for page, lines in enumerate(pages)
-        for lead in {number - page for line in edges(lines) for number in numbers(line)}
-    )
-    lead, agreeing = leads.most_common(1)[0] if leads else (0, 0)
-    enough = max(min(LEAST_REPEATS, len(pages)), 2)
+    ]
+    return kept if any(kept) else list(pages)
 
-    def is_furniture(line: str, page: int, is_outermost: bool) -> bool:
-        is_bare = PAGE_NUMBER.fullmatch(re.sub(r"\d+", "#", line.casefold()))
-        has_number = agreeing >= max(enough, len(pages) / 2) and page + lead in numbers(line)
-        is_sentence = line.endswith((".", ":")) and repeats[line] < len(pages) / 2
-        comes_back = repeats[line] >= enough and not is_sentence and (is_outermost or repeats[line] >= len(pages) / 2)
-        return (
-            comes_back
-            or (has_number and bool(is_bare or is_outermost))
-            or bool(is_bare and line.isalpha() and is_outermost)
-        )
 
-    kept = []
-    for page, lines in enumerate(pages):
-        ends = [min(number, len(lines) - 1 - number) for number in range(len(lines))]
-        own = [
-            line
-            for line, end in zip(lines, ends, strict=True)
-            if end >= EDGE_LINES or not is_furniture(line, page, not end)
-        ]
-        kept.append(own or lines)  # A page of one line has no furniture.
-    return kept
+def _numbers(line: str) -> set[int]:
+    """Those that could number a page: at either end of the line, or after the word "page"."""
+    return {int(match[1] or match[2]) for match in NUMBER_AT_AN_END.finditer(line)}
 
 
 def _joined(name: str, pages: Sequence[list[str]], bookmarks: dict[int, list[tuple[int, str]]]) -> Document:

@@ -81,7 +81,7 @@ def read_record_if_any(directory: Path) -> Record:
 def read_finished(directory: Path) -> Record:
     """The record of a stage that ran to its end."""
     if not directory.is_dir():
-        raise InputError(f"{directory}: no such directory.")
+        raise InputError(f"{directory}: no such directory. Give the --output_dir of a stage that has finished.")
     if not (record := read_record_if_any(directory)):
         raise InputError(f"{directory} has no {DONE}, so it is not the --output_dir of a finished stage.")
     return record

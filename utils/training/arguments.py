@@ -112,7 +112,7 @@ def wanted_splits(given: Flags, trains_unasked: bool) -> set[str]:
     if given.get("eval_strategy", "no") != "no" or given.get("load_best_model_at_end") or given.get("validation_split"):
         wanted.add("eval")
     if not wanted and not any(given.get(flag) for flag in ("score_file", "average_with", "merge_adapter")):
-        raise InputError("Nothing to do. Give --do_train with --train_file, or a --validation_file or --test_file.")
+        raise InputError("Nothing to do. To train, give --train_file and --do_train. To predict, give a --test_file.")
     for split, flag in FILE_FLAGS.items():
         if given.get(flag) and split not in wanted and not (split == "train" and given.get("validation_split")):
             logger.warning(f"--{flag} is not used without --do_{split}.")
@@ -142,7 +142,7 @@ def resolve_defaults(
     """Fill in what the user left out, for a stage that runs the `wanted` splits."""
     flags = {**SHARED_DEFAULTS, **defaults, **given}
     if not flags.get("output_dir"):
-        raise InputError("--output_dir is needed.")
+        raise InputError("--output_dir is needed: the directory that this stage writes, such as runs/first.")
     if flags.get("forecast_dir"):  # No earlier stage has run, so the model that it starts from stands in for its own.
         earlier = read_forecasts(flags["forecast_dir"]).get(flags.get("model_name_or_path", ""))
         flags |= {"dry_run": True} | ({"model_name_or_path": earlier.model} if earlier else {})
