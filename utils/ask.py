@@ -93,7 +93,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     elif args.output_dir:
         score(args, [asked for asked in questions if asked.answers is not None], reader, index)
     else:
-        for asked in tqdm(questions, unit="question", delay=2, leave=False):
+        for asked in tqdm(questions, unit="question", delay=2, mininterval=1, leave=False):
             print(
                 json.dumps({"id": asked.id, "answers": reader.ask(asked.question, index, **args.options)}), flush=True
             )
@@ -123,7 +123,7 @@ def score(args: AskArguments, questions: Sequence[Asked], reader: "Reader", inde
         if not directory.begin(args.overwrite_output_dir):
             return
         outcomes = []
-        for asked in tqdm(questions, unit="question", delay=2, leave=False):
+        for asked in tqdm(questions, unit="question", delay=2, mininterval=1, leave=False):
             retrieved, hits = reader.cascade(asked.question, index, **args.options)
             answer = next((found["answer"] for found in as_short_answers(hits[: args.top_k])), "")
             outcomes.append(Outcome(asked, retrieved, [hit.passage for hit in hits], answer))

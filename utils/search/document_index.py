@@ -135,7 +135,7 @@ class DocumentIndex:
         if new := sorted(set(others) - set(self._others)):
             logger.warning(f"Passed over, as no {KINDS} document: {describe_others(new)}.")
         self._others = others
-        progress = tqdm(files, "Reading the documents", unit="file", delay=2, leave=False)
+        progress = tqdm(files, "Reading the documents", unit="file", delay=2, mininterval=1, leave=False)
         entries = {name: entry for name in progress if (entry := self._current(name))}
         if _stamps(entries) != _stamps(self._entries):
             self._use(entries)
@@ -163,7 +163,7 @@ class DocumentIndex:
     def _use(self, entries: dict[str, _Entry], ranker: PassageRanker | None = None) -> None:
         passages = [passage for entry in entries.values() for passage in entry.passages]
         if passages and ranker is None:
-            progress = tqdm(passages, "Indexing", unit="passage", delay=2, leave=False)
+            progress = tqdm(passages, "Indexing", unit="passage", delay=2, mininterval=1, leave=False)
             ranker = PassageRanker.build(" ".join([each.file_words, *each.headings, each.text]) for each in progress)
         self._entries, self._passages, self._ranker = entries, passages, ranker
 
