@@ -159,3 +159,10 @@ def test_the_page_by_keyboard_on_a_phone(reader, folder, browser):
         thread.join()
     assert "did not answer" in status_after(OILED)
     assert {url.removeprefix(f"http://127.0.0.1:{port}") for url in asked} == {"/", "/ask"}
+
+
+def test_a_reader_may_answer_from_a_passage_that_the_ranker_doubts(reader):
+    (found,) = reader.search(
+        "Who services the dehumidifier?", Path(__file__).with_name("faults") / "search_soft_hyphen"
+    )
+    assert found["answer"] == "Orla Venn"

@@ -162,3 +162,14 @@ def test_mistakes(exported, tiny_model, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
     with pytest.raises(InputError, match=r'pip install ".\[onnx\]"'):
         Reader(bundle)
+
+
+def test_threads_follow_the_cores_that_the_process_may_use(tmp_path, monkeypatch):
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    monkeypatch.setattr("psutil.cpu_count", lambda logical: 64)
+    monkeypatch.setattr("os.sched_getaffinity", lambda process: {4, 5, 6}, raising=False)
+    monkeypatch.setattr("utils.cores.CPU_QUOTA", tmp_path / "cpu.max")
+    for quota, threads in {"max 100000": 3, "150000 100000": 2}.items():
+        (tmp_path / "cpu.max").write_text(quota)
+        session = Reader(ROOT / "tests/stored/bundle_1").members[0]._session
+        assert session.get_session_options().intra_op_num_threads == threads

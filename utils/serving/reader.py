@@ -162,7 +162,7 @@ class Reader:
         """The `top_k` best passages, each with its short answer, which is "" where there is no good one.
 
         A passage has `document`, `headings`, `long_answer`, `long_score`, `long_start`, `long_end`, and for a PDF
-        `page`. Below a `long_score` of 0.5 it is only near the question. `options` are those of `search`.
+        `page`. With no answer and a `long_score` below 0.5 it is only near. `options` are those of `search`.
         """
         return as_passages(self.cascade(question, documents, top_k, **options)[1][:top_k])
 

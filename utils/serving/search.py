@@ -25,7 +25,8 @@ PASSAGES_READ = 5
 RANKED_FOR_EACH = 4  # The ranker is shown this many times the passages that are then read.
 BM25_WEIGHT = 0.5
 READER_WEIGHT = 0.5  # A span's score is the sum of two logits.
-RELEVANT = 0.5  # The least `long_score` of a passage that is not merely the nearest.
+RELEVANT = 0.5  # The least `long_score` of a passage that is not merely the nearest, unless it has a short answer.
+PLAUSIBLE = 0.25  # The least at which it may have one.
 YES_NO_QUESTION = re.compile(
     r"(is|are|was|were|do|does|did|can|could|may|must|will|would|should|has|have)\b(?!.* or )", re.IGNORECASE
 )
@@ -84,7 +85,7 @@ def hits_of_spans(
 ) -> list[Hit]:
     """The passages with a reader's spans, best first. A span's margin is its score less that of "no answer".
 
-    With a `threshold`, a span is good only if it loses to "no answer" by less, and its passage is relevant. Its score
+    With a `threshold`, a span is good only if it loses to "no answer" by less, and its passage is plausible. Its score
     is a share of one softmax over "no answer" and the `listed` best spans of all passages, each held back by its rank.
     """
     spans = [_margins(each.passage, prediction) for each, prediction in zip(ranked, predictions, strict=True)]
@@ -96,7 +97,7 @@ def hits_of_spans(
         long_score = _long_score(rank, own[0][2] + (threshold or 0) if own else -np.inf)
         shorts: list[Short] = []
         for start, end, margin in own:
-            if threshold is not None and (-margin > threshold or long_score < RELEVANT):
+            if threshold is not None and (-margin > threshold or long_score < PLAUSIBLE):
                 break
             if YES_NO_QUESTION.match(question):  # No few words answer it, and the sentence does.
                 start, end = sentence_around(passage.text, start, end)

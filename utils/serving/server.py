@@ -27,7 +27,7 @@ from ..errors import InputError
 from ..search.document_index import DocumentIndex
 from .reader import Reader
 from .running import ABANDONED
-from .search import PASSAGES_READ, Result
+from .search import Result
 
 LOOPBACK = ("localhost", "127.0.0.1", "::1", "0.0.0.0", "::")
 SECONDS_FOR_A_BODY = 30
@@ -203,8 +203,6 @@ class Service:
 
     def _options(self, body: _SearchBody) -> dict[str, Any]:
         options = body.parameters.model_dump(exclude_none=True) if body.parameters else {}
-        if "top_k" in options and not isinstance(body, _AnswerBody):  # `ask` reads as many passages as it gives.
-            options.setdefault("max_windows", min(max(options["top_k"], PASSAGES_READ), MOST_PASSAGES))
         if self.max_windows and not (self.reader.reads_pages and isinstance(body, _AnswerBody)):  # A stack has its cut.
             options["max_windows"] = min(options.get("max_windows", self.max_windows), self.max_windows)
         return options

@@ -24,9 +24,12 @@ def _has_colour() -> bool:
 def show_passages(passages: Sequence[Result]) -> str:
     """What `ask` prints: each passage under its source, with any short answer above it and marked in it."""
     parts = []
+    relevant = [
+        number for number, found in enumerate(passages, 1) if found["answer"] or found["long_score"] >= RELEVANT
+    ]
     for number, found in enumerate(passages, 1):
-        if found["long_score"] < RELEVANT and (number == 1 or passages[number - 2]["long_score"] >= RELEVANT):
-            parts.append(f"{NOTHING_RELEVANT} The nearest passages:" if number == 1 else "Less likely:")
+        if number == max(relevant, default=0) + 1:
+            parts.append("Less likely:" if relevant else f"{NOTHING_RELEVANT} The nearest passages:")
         source = " > ".join(
             [found["document"] + (f", page {found['page']}" if "page" in found else ""), *found["headings"]]
         )

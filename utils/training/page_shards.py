@@ -8,7 +8,6 @@ from typing import cast
 
 import numpy as np
 from accelerate.utils import broadcast_object_list
-from torch import Generator
 from torch.utils.data import DataLoader, Dataset
 from tqdm.auto import tqdm
 
@@ -83,8 +82,7 @@ class PageShards(Dataset[Windows]):
     def __iter__(self) -> Iterator[Windows]:
         if not (workers := min(self.workers, len(self)) * (len(self) > 1)):
             return map(self.__getitem__, range(len(self)))
-        # With a generator of its own, the loader draws nothing from the one that training's dropout uses.
-        return iter(DataLoader(self, batch_size=None, num_workers=workers, prefetch_factor=1, generator=Generator()))
+        return iter(DataLoader(self, batch_size=None, num_workers=workers, prefetch_factor=1))
 
     def of(self, *datasets: PageSet) -> "PageShards":
         """Other pages, read in the same way."""
@@ -109,7 +107,9 @@ def shard_pages(
     if workers is None:
         spare = usable_cores() // training.world_size - 1
         workers = 0 if training.device.type == "cpu" else min(max(spare, 0), MOST_WORKERS)
-    return {split: PageShards(splits[split], selection, windower, workers) for split in (*SPLITS, "score")}
+    # Validation is part of training, where a worker that died of SIGTERM would cost the checkpoint.
+    counts = {"eval": 0, "predict": workers, "score": workers}
+    return {split: PageShards(splits[split], selection, windower, count) for split, count in counts.items()}
 
 
 def stack_of_one(arguments: StageArguments) -> Stack:
