@@ -153,4 +153,7 @@ def test_score_prints_the_official_keys(tmp_path, capsys):
 def test_a_mistake_ends_the_script_with_one_line(tmp_path):
     script = [sys.executable, ROOT / "run_ensemble.py", "--experts", "nowhere", "--output_dir", "out"]
     ended = subprocess.run(script, cwd=tmp_path, capture_output=True, text=True)
-    assert (ended.returncode, ended.stderr) == (2, "error: nowhere: no such directory.\n")
+    assert (ended.returncode, ended.stderr) == (
+        2,
+        "error: nowhere: no such directory. Give the --output_dir of a stage that has finished.\n",
+    )

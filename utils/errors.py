@@ -37,8 +37,13 @@ RANK_VARIABLES = {
     "PMI_RANK": "PMI_SIZE",
     "SLURM_PROCID": "SLURM_NTASKS",
 }
-# safetensors, tokenizers and Arrow put the system's words into errors of their own. The last two are torch.save's.
-NO_ROOM = (*map(os.strerror, (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)), "file write failed", "] . unexpected pos ")
+# safetensors, tokenizers and Arrow put the system's words into errors of their own. The last three are torch.save's.
+NO_ROOM = (
+    *map(os.strerror, (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)),
+    "file write failed",
+    "] . unexpected pos ",
+    "iostream error",
+)
 NO_MEMORY = (
     os.strerror(errno.ENOMEM),
     "out of memory",

@@ -107,7 +107,7 @@ def test_a_model_given_as_an_expert_gets_the_command_that_saves_its_logits(tiny_
 
 
 @pytest.mark.parametrize(
-    ("word", "meant"), [("ask", "run_answer.py"), ("run_ensemble.py", "run_ensemble.py"), ("exprot", "utils export")]
+    ("word", "meant"), [("search", "utils ask"), ("run_ensemble.py", "run_ensemble.py"), ("exprot", "utils export")]
 )
 def test_an_unknown_command_gets_the_one_that_was_meant(word, meant):
     ended = subprocess.run(

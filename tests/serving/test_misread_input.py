@@ -1,18 +1,17 @@
 """Input that cannot be read rightly is refused, and what can be is read whole."""
 
 import pytest
-import torch
 from helpers import ROOT, SAMPLE, SMALL, flat, load, run, write_lines
 from peft import LoraConfig, get_peft_model
 from transformers import AutoConfig, AutoModel, AutoModelForQuestionAnswering, AutoModelForSequenceClassification
 
 import run_expert
 from utils import InputError, Reader, pipeline
-from utils.data.examples import Example
+from utils.data.examples import AnswerType, Example
 from utils.models.arguments import WindowArguments
-from utils.models.reranker import Reranker
 from utils.models.windows import Windower
-from utils.serving.loaded_runs import LoadedRun, Runtime
+from utils.pages.stacking import answer_log_odds
+from utils.serving.loaded_runs import LoadedRun, Runtime, load_ranker
 from utils.storage.saved_runs import SavedRun
 
 
@@ -83,6 +82,6 @@ def test_a_reranker_gets_the_token_types(tiny_model, tokenizer_of, tmp_path):
     expected = model(
         **tokenizer("Who won?", "Mira won.", return_token_type_ids=True, return_tensors="pt")
     ).logits.item()
-    assert Reranker(str(tmp_path), torch.device("cpu"), None).scores("Who won?", ["Mira won."]) == [
-        pytest.approx(expected)
-    ]
+    candidate = Example("", "Who won?", "Mira won.", answer_type=AnswerType.NONE)
+    (row,) = load_ranker(str(tmp_path), "cpu", "fp32", {}).logits([candidate]).rows
+    assert answer_log_odds(row) == pytest.approx(expected, abs=1e-6)

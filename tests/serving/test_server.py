@@ -124,6 +124,8 @@ def test_a_full_queue_refuses_at_once_and_recovers():
     class Slow:
         members, reads_pages = [SimpleNamespace(window_settings=SimpleNamespace(max_seq_length=9, doc_stride=1))], False
 
+        ask = search = None
+
         def __call__(self, question, context, **options):
             entered.set()
             release.wait(30)
