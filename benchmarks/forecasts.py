@@ -51,11 +51,12 @@ def check(folder: Path) -> None:
     rows = [["forecast / real", "seconds", "peak MB", "MB of results"]]
     for name, words in stages.items():
         words += ["--output_dir", folder / name]
+        forecasts = str(folder / f"forecast_{'reader' if name == 'stack' else name}")  # The ranker's scores are real.
         if name == "stack":
-            forecast = evaluation_forecast(list(map(str, words)), read_forecasts(str(folder / "forecasts")))
+            forecast = evaluation_forecast(list(map(str, words)), read_forecasts(forecasts))
         else:
-            measure(*words, "--forecast_dir", folder / "forecasts")
-            forecast = read_forecasts(str(folder / "forecasts"))[str(folder / name)]
+            measure(*words, "--forecast_dir", forecasts)
+            forecast = read_forecasts(forecasts)[str(folder / name)]
         real, seconds = measure(*words), forecast.seconds + sum(seconds for _, seconds in forecast.caches.values())
         disk = sum(path.stat().st_size for path in (folder / name).glob("*/*/*"))
         pairs = [

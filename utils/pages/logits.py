@@ -20,6 +20,7 @@ from .examples import Annotations, Answer, Outline, Page, Place, outline_of, pac
 from .layout import ADDED
 
 PAGES_FILE = "pages.parquet"
+ROWS_HELD = 16  # While a file is read. As Python objects, a row takes ten times its stored size.
 CANDIDATE = pa.struct(
     {"index": pa.int32(), "place": PLACE, "word_places": pa.list_(pa.int32()), "cut_score": pa.float32()}
 )
@@ -145,7 +146,7 @@ def page_rows(saved: PageLogits) -> Rows:
 def read_page_logits(folder: Path, saved: DatasetLogits) -> PageLogits:
     """Join the pages in `folder` to the logits that were read from there."""
     contexts = (example.context for example in saved.questions.examples)
-    with FORMAT.read(folder / PAGES_FILE) as (metadata, batches):
+    with FORMAT.read(folder / PAGES_FILE, ROWS_HELD) as (metadata, batches):
         check_same_run(folder, metadata, saved.questions.fingerprint)
         pages = [read_page(row, contexts) for batch in batches for row in batch.to_pylist()]
     return PageLogits(pages, saved)

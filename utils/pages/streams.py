@@ -13,9 +13,7 @@ from ..storage.run_files import check_weights
 from . import candidate_scores as scores_file
 from . import logits as pages_file
 from .candidate_scores import SCORES_FILE, score_rows, weights_of_shard
-from .logits import PAGES_FILE, PageLogits, check_same_run, page_rows, read_page
-
-ROWS_HELD = 16
+from .logits import PAGES_FILE, ROWS_HELD, PageLogits, check_same_run, page_rows, read_page
 
 
 def write_shards(folder: Path, shards: Iterable[PageLogits], questions_fingerprint: str, weights: str) -> None:
