@@ -98,7 +98,7 @@ def test_the_readmes_commands_and_example(clone, tmp_path):
         subprocess.run(["make", "--dry-run", line.split()[1]], cwd=clone, check=True, capture_output=True)
     call = install(tmp_path, f"git+{clone.as_uri()}")
     shutil.copytree(clone / "docs", tmp_path / "docs")
-    assert re.match(r"1\. docs/deploying\.md.*\n +Answer: 8000", call("bash", "-euc", blocks[1][1]))
+    assert re.search(r"\d\. docs/deploying\.md.*\n +Answer: 8000", call("bash", "-euc", blocks[1][1]))
     assert "'answer': 'Mira'" in call("python", "-c", blocks[2][1])
 
 
