@@ -154,6 +154,7 @@ def run_on_pages(args: StageArguments) -> None:
         check_disk(run, checkpoint.model, sampler, shards)
         validation = {"eval_dataset": shards["eval"] or None, "validate": partial(score_candidates, arguments=args)}
         trainer = train(run, checkpoint, windows, sampler=sampler, loss=loss, **validation)
+        trainer.release_training_data()
         remove_from_cache(windows)  # They were drawn for this run alone.
 
         # 4. Predict, and save the logits that run_quesbelm.py stacks, and the scores that later stages cut by.

@@ -23,6 +23,7 @@ from utils.postprocess.combiner import build_rows
 from utils.reporting.page_findings import FIRST_PARAGRAPH, stack_findings
 from utils.reporting.side_jobs import ScoreArguments, SummarizeArguments, did_side_job
 from utils.reporting.summary import SummaryArguments, open_summary
+from utils.storage.saved_runs import open_saved_runs
 
 
 @dataclass(frozen=True)
@@ -61,8 +62,9 @@ def main(argv: Sequence[str] | None = None) -> None:
 
     # 1. Open the readers' saved logits, and align them: the same pages, and the candidates that all have read.
     others = args.open_others("--readers", args.readers, "pages")
-    logits = ReaderLogits.read(args.readers)
-    settings = StackingArguments.for_readers(logits, given)
+    readers = open_saved_runs(args.readers, "pages")
+    settings = StackingArguments.for_readers(readers, given)
+    logits = ReaderLogits.of(readers, keep=Stack(settings=settings).answers_only)
     ready = Stack.given(args.numbers, logits, settings) if args.numbers else None
 
     flags = given | vars(settings) | {"numbers": ready and digest([read_json(Path(str(args.numbers)).expanduser())])}

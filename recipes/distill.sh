@@ -13,7 +13,7 @@ MODEL=${MODEL:-deepset/tinyroberta-squad2}
 need "$DOMAINS"/{train,unlabelled,test}
 
 SCORED=(--test_file "$DOMAINS/test" --max_answer_length 50 --do_predict)
-TRAINED=("${SCORED[@]}" --do_train --per_device_train_batch_size 8 --warmup_steps 0.1 --freeze_layers 0 --dropout 0
+TRAINED=("${SCORED[@]}" --do_train --global_batch_size 8 --warmup_steps 0.1 --freeze_layers 0 --dropout 0
   --empty_window_rate 0.5 --save_steps 100)
 LABELS=(--train_file "$DOMAINS/train" "${TRAINED[@]}" --num_train_epochs 2)
 

@@ -20,7 +20,7 @@ need "${TRAIN[@]}" "${TUNE[@]}" "$DOMAINS/test"
 
 SCORED=(--validation_file "${TUNE[@]}" --max_eval_samples 100 --test_file "$DOMAINS/test"
   --max_predict_samples "${TEST_QUESTIONS:-200}" --max_answer_length 50 --do_eval --do_predict)
-TRAINED=("${SCORED[@]}" --do_train --per_device_train_batch_size 8 --warmup_steps 0.1 --freeze_layers 0 --dropout 0
+TRAINED=("${SCORED[@]}" --do_train --global_batch_size 8 --warmup_steps 0.1 --freeze_layers 0 --dropout 0
   --empty_window_rate 0.5 --eval_strategy no --save_steps 100)
 
 launch run_expert.py --model_name_or_path "$MODEL" "${SCORED[@]}" --output_dir "$OUT/untouched"

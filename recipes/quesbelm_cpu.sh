@@ -24,7 +24,7 @@ READY=$OUT/ready
 # No checkpoint is chosen on the real pages. They only fit the stack, which is cross-validated there.
 TRAINED=(--do_train --do_eval --train_file "${TRAIN[@]}" --validation_file "${REAL[@]}" --eval_strategy no --top_level_only
   --candidates_from "$READY/ranker" --top_k 6 --keep_first_paragraph --num_train_epochs 1 --warmup_steps 0.1 --dropout 0
-  --freeze_layers 3 --per_device_train_batch_size 8 --save_steps 100 ${READER_PAGES:+--max_train_samples "$READER_PAGES"})
+  --freeze_layers 3 --global_batch_size 8 --save_steps 100 ${READER_PAGES:+--max_train_samples "$READER_PAGES"})
 
 # The stack's tables show on the real pages what the training has added or forgotten: each step has its row.
 launch run_expert.py --model_name_or_path "${READER:-${MODEL:-deepset/roberta-base-squad2}}" "${TRAINED[@]}" \

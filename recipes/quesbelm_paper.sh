@@ -40,19 +40,19 @@ hub_id() {
   esac
 }
 length() { if [[ $1 == albert ]]; then echo 512; else echo 384; fi; }
-# The batch sizes are for one process. Micro-batches keep a large model's step in memory without changing its gradient.
+# Micro-batches keep a large model's step in memory without changing its gradient.
 SHARED=(--do_train --learning_rate 3e-5 --doc_stride 128 --max_query_length 64 --max_piece_tokens 4096)
 SCORED=(--validation_file "$TUNE" --test_file "${TEST[@]}" --do_eval --do_predict)
 
 # on_pages MODEL FLAGS...: train that model's SQuAD 2.0 checkpoint on Natural Questions.
 on_pages() {
   launch run_expert.py --model_name_or_path "$OUT/squad2/$1" --max_seq_length "$(length "$1")" "${SHARED[@]}" \
-    "${PAGE_SHARE[@]}" --train_file "$TRAIN" --per_device_train_batch_size 24 "${@:2}"
+    "${PAGE_SHARE[@]}" --train_file "$TRAIN" --global_batch_size 24 "${@:2}"
 }
 
 for name in $(printf '%s\n' bert_base $BERT albert | uniq); do
   launch run_expert.py --model_name_or_path "${MODEL:-$(hub_id "$name")}" --max_seq_length "$(length "$name")" \
-    "${SHARED[@]}" "${SQUAD2_SHARE[@]}" --train_file "$SQUAD2" --per_device_train_batch_size 32 \
+    "${SHARED[@]}" "${SQUAD2_SHARE[@]}" --train_file "$SQUAD2" --global_batch_size 32 \
     --output_dir "$OUT/squad2/$name"
 done
 

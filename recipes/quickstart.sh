@@ -23,7 +23,7 @@ lead() { echo; [[ ! -f $1/run.json ]] || json_value lead <"$1/run.json"; }
 
 echo "Dataset experts, on a small model-written sample. The first run downloads 850 MB of models."
 SCORED=(--validation_file "$DATA/tune" --test_file "$DATA/test" --do_eval --do_predict)
-TRAINED=("${SCORED[@]}" --do_train --per_device_train_batch_size 8 --freeze_layers 0 --dropout 0
+TRAINED=("${SCORED[@]}" --do_train --global_batch_size 8 --freeze_layers 0 --dropout 0
   --num_train_epochs 2 --eval_strategy epoch --save_strategy no)
 step "  1. Scoring the untouched checkpoint" \
   launch run_expert.py --model_name_or_path "$START" "${SCORED[@]}" --output_dir "$OUT/untouched"

@@ -24,7 +24,7 @@ print(config.num_hidden_layers, getattr(config, "num_hidden_groups", config.num_
 read -r LAYERS FROZEN <<<"$SIZES"
 # The in-domain steps would more than double the training of a model of base size, and RoBERTa ends no better for them.
 if ((LAYERS > 6)); then STEPS=${STEPS:-0} RATE=2e-5; else STEPS=${STEPS:-240} RATE=4e-5; fi
-TRAINED=(--do_train --per_device_train_batch_size 8 --warmup_steps 0.1 --freeze_layers "$FROZEN" --dropout 0
+TRAINED=(--do_train --global_batch_size 8 --warmup_steps 0.1 --freeze_layers "$FROZEN" --dropout 0
   --empty_window_rate 0.25 --eval_strategy no --save_steps 100)
 
 START=$MODEL LAST=$OUT/few_shot

@@ -15,7 +15,7 @@ need "${DOMAINS[@]/#/$DATA/indomain_train/}" "$DATA/indomain_val" "$DATA/oodomai
 # An hour is too short for one pass over the data, so these settings buy questions per second: short windows, few
 # of them without an answer, no backward pass through the lowest layers, and no dropout.
 SHARED=(--max_seq_length 112 --doc_stride 24 --empty_window_rate 0.08 --freeze_layers 2 --dropout 0
-  --per_device_train_batch_size 12 --warmup_steps 0.08 --adam_beta2 0.98
+  --global_batch_size 12 --warmup_steps 0.08 --adam_beta2 0.98
   --validation_file "$DATA/indomain_val" --max_eval_samples 100 --test_file "$DATA/oodomain_val"
   --do_train --do_eval --do_predict)
 

@@ -49,8 +49,8 @@ SHARED=(--max_seq_length 384 --doc_stride 128 --max_answer_length 30 --max_train
 for encoder in "$@"; do
   read -r model batch1 rate1 epochs batch2 rate2 steps <<< "$(settings "$encoder")"
   model=${MODEL:-$model} out=$OUT/$encoder
-  STEP1=(--per_device_train_batch_size "$batch1" --learning_rate "$rate1" --num_train_epochs "$epochs")
-  STEP2=(--per_device_train_batch_size "$batch2" --learning_rate "$rate2" --max_steps "$steps")
+  STEP1=(--global_batch_size "$batch1" --learning_rate "$rate1" --num_train_epochs "$epochs")
+  STEP2=(--global_batch_size "$batch2" --learning_rate "$rate2" --max_steps "$steps")
   SCORED=("${SHARED[@]}" --validation_file "${VALIDATION[@]}" --test_file "${TEST[@]}" --do_predict)
 
   launch run_multidataset.py --model_name_or_path "$model" --train_file "${TRAIN[@]}" \

@@ -15,7 +15,7 @@ need "${DOMAINS[@]/#/$DATA/indomain_train/}" "$DATA"/{indomain_val,oodomain_trai
 
 # Neither out-of-domain folder is trained or chosen on, so both are test files.
 SHARED=(--max_seq_length 112 --doc_stride 24 --empty_window_rate 0.08 --freeze_layers 1 --dropout 0
-  --per_device_train_batch_size 12 --test_file "val=$DATA/oodomain_val" "train=$DATA/oodomain_train"
+  --global_batch_size 12 --test_file "val=$DATA/oodomain_val" "train=$DATA/oodomain_train"
   --do_train --do_predict)
 
 read -ra SEEDS <<<"${SEEDS:-1 2 3}"

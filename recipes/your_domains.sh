@@ -22,7 +22,7 @@ else
   CHOOSING=(--eval_strategy no --save_steps 100)
 fi
 # Many files give only the first place where an answer stands, which need not be the place that answers the question.
-TRAINED=(--model_name_or_path "$MODEL" "${DATA[@]}" --do_train --per_device_train_batch_size 8 --learning_rate 4e-5
+TRAINED=(--model_name_or_path "$MODEL" "${DATA[@]}" --do_train --global_batch_size 8 --learning_rate 4e-5
   --warmup_steps 0.1 --freeze_layers 0 --dropout 0 --empty_window_rate 0.5 --sampling temperature --every_occurrence
   "${CHOOSING[@]}")
 

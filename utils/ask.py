@@ -116,8 +116,9 @@ def score(args: AskArguments, questions: Sequence[Asked], reader: "Reader", inde
     if (stage := read_record(folder).get("stage", "ask")) != "ask":
         raise InputError(f"{folder} holds a run of {stage}, which this would spoil. Choose another --output_dir.")
     check_documents_named(questions, index)
-    model = read_record(Path(args.model).expanduser()).get("fingerprint") or args.model
-    inputs = {"model": model, "questions": digest(questions), "documents": digest(index[name].text for name in index)}
+    ranker = reader.ranker()
+    inputs = {"model": reader.fingerprint, "ranker": ranker.fingerprint if ranker else ""}
+    inputs |= {"questions": digest(questions), "documents": digest(index[name].text for name in index)}
     flags = args.options | {"reranker": args.reranker, "precision": args.precision}
     with RunDirectory(folder, "ask", flags, inputs, FILES, reads=[Path(str(args.input_file))]) as directory:
         if not directory.begin(args.overwrite_output_dir):
@@ -127,7 +128,7 @@ def score(args: AskArguments, questions: Sequence[Asked], reader: "Reader", inde
             retrieved, hits = reader.cascade(asked.question, index, **args.options)
             answer = next((found["answer"] for found in as_short_answers(hits[: args.top_k])), "")
             outcomes.append(Outcome(asked, retrieved, [hit.passage for hit in hits], answer))
-        trained_on = frozenset(key for member in reader.combiner.members for key in member.lineage.trained)
+        trained_on = frozenset(key for member in reader.combiner.members for key in member.lineage.trained.sketches)
         results, records = search_scores(outcomes, args.top_k, trained_on), list(training_records(outcomes, index))
         tables = search_tables(results, args.top_k)
         write_json(directory.work / "predict_results.json", results)
@@ -143,6 +144,8 @@ def _tuning_advice(args: AskArguments, folder: Path, records: Sequence[dict[str,
         return "No answer stands word for word in a passage, so train.jsonl has nothing to tune the reader on."
     is_checkpoint = not Path(args.model).exists() or weight_files(Path(args.model))
     words: list[object] = ["--model_name_or_path", args.model if is_checkpoint else DEFAULT_READER]
+    words += ["--trust_remote_code"] if args.trust_remote_code else []
+    words += ["--model_revision", args.revision] if args.revision and is_checkpoint else []
     words += ["--train_file", folder / "train.jsonl", "--do_train", "--num_train_epochs", 2, "--learning_rate", "1e-5"]
     return (
         f"train.jsonl has {counted(positives, 'answers')} that stand word for word in a passage.\n"

@@ -77,8 +77,10 @@ class BusyError(InputError):
 
 def first_line(error: BaseException) -> str:
     """A library's error, cut to a length that fits in one of ours."""
-    lines = str(error).strip().splitlines()
-    return lines[0][:300] if lines else type(error).__name__
+    if reason := getattr(error, "server_message", None):  # The Hub's, whose first line may be only a request's id.
+        return f"{getattr(error, 'response').status_code}: {' '.join(reason.split())}"[:300]  # noqa: B009
+    lines = [line for line in str(error).splitlines() if line.strip() and not line.startswith("(Request ID")]
+    return lines[0].strip()[:300] if lines else type(error).__name__
 
 
 def some_of(names: Sequence[str], limit: int = 5) -> str:

@@ -10,6 +10,7 @@ import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,27 @@ STAGING = ".replacement"  # Where the files wait that will replace those of the 
 Rows = Iterable[Mapping[str, Any]]
 
 
+_RESTORING: dict[Path, Sequence[str]] = {}  # For a folder, glob patterns of the only files that may be written there.
+
+
+@contextmanager
+def writing_only(folder: Path, patterns: Sequence[str]) -> Iterator[None]:
+    """While the block runs, `replacing` leaves all other files of the folder as they are."""
+    _RESTORING[folder] = patterns
+    try:
+        yield
+    finally:
+        del _RESTORING[folder]
+
+
+def _may_write(path: Path) -> bool:
+    return all(
+        any(fnmatch(path.relative_to(folder).as_posix(), pattern) for pattern in patterns)
+        for folder, patterns in _RESTORING.items()
+        if path.is_relative_to(folder)
+    )
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a scratch path, which takes the place of `path` once the block has ended without an error.
@@ -35,8 +57,9 @@ def replacing(path: Path) -> Iterator[Path]:
     scratch = path.with_name(f".{path.name}.partial")
     try:
         yield scratch
-        flush_to_disk(scratch)
-        scratch.replace(path)
+        if _may_write(path):
+            flush_to_disk(scratch)
+            scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)
 

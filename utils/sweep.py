@@ -187,7 +187,8 @@ def run_sweep(arguments: SweepArguments) -> str:
     if not (ranked := best_first(trials)):
         raise InputError("Every trial has diverged or run out of memory. Lower the ranges, and give a new output_dir.")
     table = write_trials(output, trials, arguments.metric, start, arguments.distributions())
-    command = next_command("answer", "--model", output / ranked[0].name, *EXAMPLE_QUESTION)
+    trust = ["--trust_remote_code"] if arguments.flags.get("trust_remote_code") else []
+    command = next_command("answer", "--model", output / ranked[0].name, *trust, *EXAMPLE_QUESTION)
     return f"{table}\n{output} has the trials, {', '.join(SWEEP_FILES)}. Next, ask the best one:\n  {command}"
 
 

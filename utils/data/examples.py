@@ -9,6 +9,7 @@ from enum import IntEnum
 from functools import cached_property
 
 from ..numerics import FOLDS
+from .near_copies import sketch
 
 Span = tuple[int, int]
 """A half-open range of characters in the untouched context."""
@@ -83,6 +84,12 @@ class QuestionSet:
         """The `passage_key` of each question's context."""
         keys = {text: passage_key(text) for text in {example.context for example in self.examples}}
         return [keys[example.context] for example in self.examples]
+
+    @cached_property
+    def sketches(self) -> dict[str, bytes]:
+        """For each of its `passage_keys`, the sketch by which a near copy of that passage is known."""
+        contexts = dict(zip(self.passage_keys, (example.context for example in self.examples), strict=True))
+        return {key: sketch(context) for key, context in contexts.items()}
 
     def take(self, mask: Iterable[bool]) -> "QuestionSet":
         """The questions for which the mask is true."""

@@ -191,6 +191,8 @@ def _renamed(record: Record, columns: Columns, location: str) -> Record:
 
 def is_page(record: Any, columns: Columns = ()) -> bool:
     """Whether a record is a Natural Questions page, and not a flat record with one of its keys."""
+    if isinstance(record, dict) and isinstance(record.get("document"), dict) and "tokens" in record["document"]:
+        return True
     if (
         not isinstance(record, dict)
         or not {"long_answer_candidates", "document_text", "document_tokens"} & record.keys()

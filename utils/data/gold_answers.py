@@ -100,6 +100,11 @@ def _stated_answers(qa: Record, location: str) -> list[StatedAnswer]:
     starts = starts if isinstance(starts, list) else [starts]
     for number, row in enumerate(rows_of(qa.get("answers"), "answers", location)):
         row = row if isinstance(row, dict) else {"text": row, "start": starts[number] if number < len(starts) else None}
+        if "text" not in row and "spans" in row:
+            raise InputError(
+                f"{location}: the answers are `spans` as DROP has them, which may be sums, dates or the parts of one "
+                "answer. An answer here is one piece of its context: take the subset DROP of mrqa-workshop/mrqa."
+            )
         if isinstance(text := row.get("text", ""), float):  # NaN is what pandas writes for a blank.
             row = row | {"text": "" if math.isnan(text) else str(text)}
         if text is not None:  # A null is a blank answer; a missing key is an error.

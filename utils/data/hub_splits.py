@@ -67,7 +67,8 @@ def _load(hub: HubSplit, cache: str | None) -> Any:
         return datasets.load_dataset(hub.repository, hub.config, split=hub.split, cache_dir=cache, **options)
     except Exception as error:  # The loader raises a dozen unrelated types.
         raise InputError(
-            f"{hub} could not be loaded: {first_line(error)} Check the id, the split and your connection."
+            f"{hub} could not be loaded: {first_line(error)} Check the id, the split and your connection. "
+            "If it is private or gated, log in with `hf auth login`."
         ) from None
 
 

@@ -13,7 +13,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import chardet
 import webencodings
@@ -23,7 +23,7 @@ from ..errors import InputError
 from .html_text import is_html
 
 STANDARD_INPUT = Path("-")
-_copies: dict[object, IO[bytes]] = {}
+_copies: dict[object, tempfile.TemporaryDirectory[str]] = {}
 
 
 def rereadable(path: Path) -> Path:
@@ -32,12 +32,14 @@ def rereadable(path: Path) -> Path:
         return path
     key = sys.stdin if path == STANDARD_INPUT else (path.stat().st_dev, path.stat().st_ino)
     if key not in _copies:
-        copy = tempfile.NamedTemporaryFile(prefix="qa_experts_")  # noqa: SIM115
-        with nullcontext(sys.stdin.buffer) if path == STANDARD_INPUT else path.open("rb") as pipe:
+        folder = tempfile.TemporaryDirectory(prefix="qa_experts_")  # Windows opens a temporary *file* only once.
+        with (
+            nullcontext(sys.stdin.buffer) if path == STANDARD_INPUT else path.open("rb") as pipe,
+            Path(folder.name, "input").open("wb") as copy,
+        ):
             shutil.copyfileobj(pipe, copy)
-        copy.flush()
-        _copies[key] = copy
-    return Path(_copies[key].name)
+        _copies[key] = folder
+    return Path(_copies[key].name, "input")
 
 
 BLOCK = 2**20

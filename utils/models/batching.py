@@ -25,11 +25,11 @@ MICRO_BATCH_OVERHEAD = 64
 
 @dataclass(frozen=True)
 class Collator:
-    """Pads on the right, to the batch's longest window unless a `length` is given."""
+    """Pads on the right, to the batch's longest window, or to the least of `widths` that holds it."""
 
     pad_id: int
     with_token_types: bool
-    length: int | None = None
+    widths: Sequence[int] = ()
     every_occurrence: bool = False
 
     def __call__(self, rows: Sequence[Mapping[str, Any]]) -> Batch:
@@ -41,7 +41,8 @@ class Collator:
 
     def arrays(self, rows: Sequence[Mapping[str, Any]]) -> Batch:
         """The windows as a batch of NumPy arrays."""
-        width = self.length or max(row["length"] for row in rows)
+        longest = max(row["length"] for row in rows)
+        width = min((width for width in self.widths if width >= longest), default=longest)
         labels = [*LABELS, "answer_type"] if rows[0]["answer_type"] >= 0 else LABELS
         batch = {name: np.array([row[name] for row in rows]) for name in labels}
         batch["input_ids"] = _padded([row["input_ids"] for row in rows], width, self.pad_id)

@@ -1,6 +1,6 @@
 """Load a question-answering checkpoint with its tokenizer, and call it."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -13,11 +13,11 @@ from torch import Tensor, nn
 from transformers import AutoConfig, AutoModelForQuestionAnswering, AutoTokenizer
 from transformers.utils import cached_file
 
-from ..errors import DivergedError, InputError, first_line, is_out_of_memory, some_of
+from ..errors import DivergedError, InputError, first_line, is_out_of_memory, logger, some_of
 from ..numerics import Floats
 from ..pages.candidates import PageInput
-from ..storage.lineage import base_of
-from ..storage.run_directory import read_record_if_any
+from ..storage.lineage import base_of, run_folder
+from ..storage.run_directory import read_record, read_record_if_any
 from ..storage.run_files import (
     ADAPTER_BASE,
     ADAPTER_CONFIG,
@@ -26,10 +26,21 @@ from ..storage.run_files import (
     refuse_bundle,
     weights_fingerprint,
 )
+from ..storage.upgrades import TOKEN_TYPES
 from .adapters import has_adapter, load_adapter, restore_adapter
 from .arguments import ModelArguments
 from .batching import Batch, Collator
-from .families import call_model, check_length, choose_inputs, encode_pairs, freeze_lowest, fuse_gelu, takes_token_types
+from .families import (
+    call_model,
+    check_length,
+    choose_inputs,
+    encode_pairs,
+    freeze_lowest,
+    from_pretrained,
+    fuse_gelu,
+    longest_window,
+    takes_token_types,
+)
 from .inference import LogitsFunction
 from .int8 import PROBE, EvenedLinear, Int8Linear, quantize
 from .page_model import (
@@ -55,11 +66,15 @@ class Checkpoint:
     folder: Path = Path()  # Where its files are.
     adapter: str | None = None  # Which of the model's adapters it is, if that is shared.
 
-    def collator(self, length: int | None = None, every_occurrence: bool = False) -> Collator:
-        """What pads this model's windows into batches."""
-        return Collator(
-            self.tokenizer.pad_token_id or 0, takes_token_types(self.model, self.tokenizer), length, every_occurrence
-        )
+    def collator(
+        self, length: int | None = None, every_occurrence: bool = False, device: torch.device | None = None
+    ) -> Collator:
+        """What pads this model's windows into batches: all to one `length`, or as suits the device."""
+        widths: Sequence[int] = [length] if length else ()
+        if not length and device and device.type == "mps":  # It keeps memory for every shape that it has seen.
+            widths = range(64, (longest_window(self.model.config) or 4096) + 1, 64)
+        token_types = takes_token_types(self.model, self.tokenizer)
+        return Collator(self.tokenizer.pad_token_id or 0, token_types, widths, every_occurrence)
 
     def to_int8(self, kind: type[Int8Linear | EvenedLinear] = Int8Linear) -> None:
         """Quantise the model, or only even it out for that. After this it can neither be trained nor saved."""
@@ -107,14 +122,19 @@ def load_checkpoint(
                 setattr(config, key, arguments.dropout)
     with loading(name):
         # Weights stay in fp32 however they were saved; --precision only chooses the arithmetic.
-        model, report = AutoModelForQuestionAnswering.from_pretrained(
-            name, config=config, dtype=torch.float32, output_loading_info=True, **options
+        model, report = from_pretrained(
+            AutoModelForQuestionAnswering, name, config=config, dtype=torch.float32, output_loading_info=True, **options
         )
         folder = Path(str(cached_file(name, "config.json", **where))).parent
     check_finite(model, name)
+    _check_nothing_is_dropped(name, model.config, report["unexpected_keys"], folder)
     choose_inputs(model, tokenizer, folder)
     fuse_gelu(model)
-    head = {} if for_pages is False else saved_head(folder)
+    head = saved_head(folder)
+    if head and for_pages is False:
+        head = {}
+        if trains:
+            logger.warning(f"Training on questions leaves out the answer-type head of {name}, which is for pages.")
     if for_pages and not head:
         _start_on_pages(model, page_input, is_reader=not report["missing_keys"])
         with loading(name):
@@ -192,6 +212,18 @@ def _load_adapted(
     return replace(adapted, model=merged, adapter=None)
 
 
+def _check_nothing_is_dropped(name: str, config: Any, unused: Iterable[str], folder: Path) -> None:
+    """Refuse a run's weights that the loaded class has no place for. Of a reader from elsewhere, only warn."""
+    is_ours = hasattr(config, TOKEN_TYPES) or read_record(run_folder(folder))
+    dropped = sorted(key for key in unused if not key.startswith((HEAD, RELEVANCE)))  # Those two are loaded apart.
+    remedy = "If the model has code of its own, pass --trust_remote_code."
+    if dropped and is_ours:
+        raise InputError(f"{name} would lose its trained weights {some_of(dropped)}. {remedy}")
+    is_reader = "QuestionAnswering" in f"{config.architectures} {getattr(config, 'auto_map', '')}"
+    if is_reader and (dropped := [key for key in dropped if "pooler" not in key]):
+        logger.warning(f"The weights {some_of(dropped)} of {name} are not used. {remedy}")
+
+
 def check_trained(name: str, missing: Iterable[str]) -> None:
     """Refuse to answer with a model whose files lack some weights. Those would be random, and so would its answers."""
     if missing := sorted(missing):
@@ -227,7 +259,7 @@ def restore_weights(model: Any, folder: Path) -> None:
         return
     with loading(str(folder)):
         # from_pretrained knows the older names, such as LayerNorm.gamma, under which some weights are saved.
-        saved, report = type(model).from_pretrained(folder, config=model.config, output_loading_info=True)
+        saved, report = from_pretrained(type(model), folder, config=model.config, output_loading_info=True)
     if report["missing_keys"]:
         raise InputError(f"{folder} lacks the weights {some_of(sorted(report['missing_keys']))}.")
     heads = {
@@ -249,7 +281,8 @@ def loading(name: str) -> Iterator[None]:
         cause = (
             "Its directory is not a whole checkpoint"
             if Path(name).is_dir()
-            else "There is no such directory, and no model of that name could be fetched from the Hub"
+            else "There is no such directory, and no model of that name could be fetched from the Hub. "
+            "If it is private or gated, log in with `hf auth login`"
         )
         raise InputError(f"The model {name} cannot be loaded. {cause}. ({first_line(error)})") from None
     finally:

@@ -17,6 +17,11 @@ from .batching import MODEL_INPUTS
 ABOVE_THE_LAYERS = ("final", "ln_f", "pooler")
 
 
+def from_pretrained(kind: Any, name: Any, **options: Any) -> Any:
+    """Every model is loaded through here. Left alone, transformers would download native code on any CUDA device."""
+    return kind.from_pretrained(name, **{"use_kernels": False} | options)
+
+
 def accepts_token_types(model: Any, tokenizer: Any) -> bool:
     """Whether the model has embeddings for token types, and the tokenizer's pair template gives it two."""
     accepted = (

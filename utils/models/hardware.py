@@ -35,6 +35,19 @@ def cpu_has(*features: str) -> bool:
     return any(getattr(torch.cpu, older[name])() for name in features if name in older)
 
 
+def check_has_kernels(device: torch.device) -> None:
+    """Refuse a GPU that is older than all those which this build of torch was compiled for."""
+    if device.type != "cuda":
+        return
+    built_for = [int(number) for number in re.findall(r"(?:sm|compute)_(\d+)", " ".join(torch.cuda.get_arch_list()))]
+    major, minor = torch.cuda.get_device_capability(device)
+    if 10 * major + minor < min(built_for, default=0):
+        raise InputError(
+            f"torch {torch.__version__} has no kernels for the {torch.cuda.get_device_name(device)}, which is too old. "
+            "Choose a newer GPU, such as Kaggle's T4, install a build of torch that supports it, or pass --use_cpu."
+        )
+
+
 def native_precision(cpu: bool) -> str:
     """The fastest precision that the hardware does natively. Emulated bf16 is far slower than fp32."""
     if cpu:

@@ -1,6 +1,7 @@
 """Write a model as an ONNX graph that takes any number of windows of any length, in fp32 or int8."""
 
 import contextlib
+import io
 import logging
 import shutil
 import warnings
@@ -37,10 +38,16 @@ def trace(model: nn.Module, batch: Batch) -> onnx.ModelProto:
     """The model's graph, from a batch of two or more windows of unlike length."""
     inputs = {name: torch.as_tensor(batch[name]) for name in MODEL_INPUTS if name in batch}
     for_pages, free = "answer_type" in batch, {0: "windows", 1: "tokens"}
-    for library in ("torch.onnx", "onnxscript", "onnx_ir"):
-        logging.getLogger(library).setLevel(logging.ERROR)
+    for library in ("torch.onnx", "torch.fx", "torch.export", "torch._export", "onnxscript", "onnx_ir"):
+        logging.getLogger(library).setLevel(logging.CRITICAL)
     try:
-        with warnings.catch_warnings(action="ignore"), torch.no_grad():
+        # Where torch fails, it also prints all of the graph that it has so far.
+        with (
+            warnings.catch_warnings(action="ignore"),
+            torch.no_grad(),
+            contextlib.redirect_stderr(io.StringIO()),
+            contextlib.redirect_stdout(io.StringIO()),
+        ):
             program: Any = torch.onnx.export(
                 _Logits(model, for_pages).eval(),
                 kwargs={"inputs": inputs},

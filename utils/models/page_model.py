@@ -21,7 +21,7 @@ from transformers import AutoModelForSequenceClassification
 from ..data.examples import AnswerType
 from ..pages.layout import MARKUP
 from ..storage.run_files import weight_files
-from .families import call_model, encode_pairs
+from .families import call_model, encode_pairs, from_pretrained
 
 HEAD = "answer_type_head"
 RELEVANCE = "relevance_head"
@@ -65,7 +65,7 @@ def add_relevance_head(model: Any, weights: dict[str, Tensor]) -> None:
 @torch.no_grad()
 def take_relevance_head(model: Any, tokenizer: Any, name: str, **options: Any) -> bool:
     """Copy the head of the cross-encoder `name`, if two layers on the first token give just its score."""
-    original = AutoModelForSequenceClassification.from_pretrained(name, dtype=torch.float32, **options).eval()
+    original = from_pretrained(AutoModelForSequenceClassification, name, dtype=torch.float32, **options).eval()
     layers = [layer for layer in original.modules() if isinstance(layer, nn.Linear)][-2:]
     probe = encode_pairs(original, tokenizer, [("Who won?", "Mira won the race.")])
     output = call_model(original, probe, output_hidden_states=True)

@@ -1,5 +1,6 @@
 """A dataset's windows as an Arrow table, which `Trainer` reads, and the cache of those tables."""
 
+import gc
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -127,8 +128,11 @@ def join_windows(datasets: Sequence[Windows]) -> Dataset | None:
     return concatenate_datasets([windows.rows for windows in datasets]) if datasets else None
 
 
-def remove_from_cache(datasets: Sequence[Windows]) -> None:
-    """Free the disk of windows that no other stage would read."""
-    for file in (file for windows in datasets for file in windows.rows.cache_files):
-        with suppress(OSError):  # Windows removes no file that is mapped.
-            Path(file["filename"]).unlink()
+def remove_from_cache(datasets: list[Windows]) -> None:
+    """Free the disk of windows that no other stage would read. The list is emptied, which unmaps their files."""
+    files = [Path(file["filename"]) for windows in datasets for file in windows.rows.cache_files]
+    datasets.clear()
+    gc.collect()
+    for file in files:
+        with suppress(OSError):  # On Windows, another process of the launch may still have it mapped.
+            file.unlink()

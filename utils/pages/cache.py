@@ -160,7 +160,7 @@ def _write_cache(source: Source, path: Path, sample_seed: int | None) -> dict[st
     pages = _checked_pages(source, labelled)
     if sample_seed is not None:
         pages = iter(heapq.nsmallest(SAMPLE_PAGES, pages, key=lambda page: digest([sample_seed, page.id])))
-    with replacing(path) as scratch, pa.ipc.new_file(str(scratch), SCHEMA) as writer:
+    with replacing(path) as scratch, scratch.open("wb") as file, pa.ipc.new_file(file, SCHEMA) as writer:
         while batch := list(itertools.islice(pages, PAGES_A_BATCH)):
             writer.write_batch(_record_batch(batch))
             for page in batch:

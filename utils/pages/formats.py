@@ -46,6 +46,11 @@ def parse_page(record: Any, location: str) -> Page:
     record = as_object(record, location)
     if not is_page(record):
         raise InputError(f"{location}: not a Natural Questions page. One run takes either pages or plain questions.")
+    if "long_answer_candidates" not in record:
+        raise InputError(
+            f"{location}: a Natural Questions page without `long_answer_candidates`, as older copies on the Hub have "
+            "them. Take Google's files, or google-research-datasets/natural_questions."
+        )
     with _reading(location):
         text, token_bytes = _document(record, location)
         rows = rows_of(record["long_answer_candidates"], "long_answer_candidates", location)

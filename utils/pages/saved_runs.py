@@ -1,7 +1,7 @@
 """Read several runs' saved logits for the same pages."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from ..errors import InputError, logger
@@ -9,6 +9,9 @@ from ..storage.saved_runs import SPLITS, SavedRun, check_has_dataset, check_same
 from .logits import PageLogits, ReadPage, read_page_logits
 from .stacking import StackedPage, stack_pages
 from .streams import stream_pages
+
+Keep = Callable[[PageLogits], list[StackedPage]]
+"""From one page's logits to the little that is kept of them, such as `Stack.answers_only`."""
 
 
 @dataclass(frozen=True)
@@ -21,26 +24,35 @@ class ReaderLogits:
     @classmethod
     def read(cls, directories: Sequence[str | Path]) -> "ReaderLogits":
         """Read runs that have scored the same pages, in whatever order."""
-        runs = open_saved_runs(directories, "pages")
-        return cls(
-            runs, {split: {name: _stacked(runs, split, name) for name in runs[0].datasets[split]} for split in SPLITS}
-        )
+        return cls.of(open_saved_runs(directories, "pages"))
+
+    @classmethod
+    def of(cls, runs: Sequence[SavedRun], keep: Keep | None = None) -> "ReaderLogits":
+        """Read opened runs. Whole pages take a megabyte each, so of those only what `keep` returns is held."""
+
+        def read(split: str, name: str) -> list[StackedPage]:
+            is_whole = [next(_stream(run, split, name)).pages[0].is_whole for run in runs]
+            if any(is_whole) and len(runs) > 1:
+                raise InputError("A model of whole pages cannot be stacked. Give it to --baseline or --compare.")
+            if keep and is_whole[0]:
+                return [kept for page in _stream(runs[0], split, name) for kept in keep(page)]
+            return _stacked(runs, split, name)
+
+        return cls(runs, {split: {name: read(split, name) for name in runs[0].datasets[split]} for split in SPLITS})
 
     def only(self, numbers: Sequence[int]) -> "ReaderLogits":
         """Those of some of the readers, still on the candidates of all."""
 
         def cut(stacked: StackedPage) -> StackedPage:
             logits = [[rows[number] for number in numbers] for rows in stacked.logits]
-            return StackedPage(stacked.page, logits, stacked.types[:, numbers])
+            return replace(stacked, logits=logits, types=stacked.types[:, numbers])
 
         datasets = {
             split: {name: list(map(cut, pages)) for name, pages in self.datasets[split].items()} for split in SPLITS
         }
         return ReaderLogits([self.runs[number] for number in numbers], datasets)
 
-    def of_others(
-        self, runs: Sequence[SavedRun], keep: Callable[[PageLogits], list[StackedPage]] | None = None
-    ) -> "ReaderLogits":
+    def of_others(self, runs: Sequence[SavedRun], keep: Keep | None = None) -> "ReaderLogits":
         """Other runs' logits for those of the datasets that are scored, on their own candidates.
 
         Given `keep`, one run is read page by page, and only what that function returns is kept.
@@ -50,8 +62,7 @@ class ReaderLogits:
             if pages[0].page.annotations:
                 check_has_dataset(self.runs[0], runs[0], split, name)
                 if keep:
-                    streamed = stream_pages(runs[0].path / split / name, runs[0].record["weights_fingerprint"])
-                    read = [kept for page in streamed for kept in keep(page)]
+                    read = [kept for page in _stream(runs[0], split, name) for kept in keep(page)]
                 else:
                     read = _stacked(runs, split, name)
                 by_id = {stacked.page.id: stacked for stacked in read}
@@ -62,6 +73,10 @@ class ReaderLogits:
                 check_same_items("page", f"{split}/{name}", both, _differing_part)
                 datasets[split][name] = [by_id[stacked.page.id] for stacked in pages]
         return ReaderLogits(runs, datasets)
+
+
+def _stream(run: SavedRun, split: str, name: str) -> Iterator[PageLogits]:
+    return stream_pages(run.path / split / name, run.record["weights_fingerprint"])
 
 
 def _stacked(runs: Sequence[SavedRun], split: str, name: str) -> list[StackedPage]:
@@ -87,8 +102,6 @@ def _differing_part(one: ReadPage, other: ReadPage) -> str | None:
 
 def _differing_text(one: ReadPage, other: ReadPage) -> str | None:
     """Readers in one stack must also have read the same words."""
-    if one.is_whole or other.is_whole:
-        raise InputError("A model of whole pages cannot be stacked. Give it to --baseline or --compare.")
     texts = {candidate.index: candidate.context for candidate in other.candidates}
     same_texts = all(texts.get(candidate.index, candidate.context) == candidate.context for candidate in one.candidates)
     if part := _differing_part(one, other):

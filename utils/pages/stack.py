@@ -83,12 +83,12 @@ class StackingArguments(AnswerArguments):
         check_range(self, "max_answer_length", "n_best_size", least=1)
 
     @classmethod
-    def for_readers(cls, logits: ReaderLogits, flags: Mapping[str, Any]) -> "StackingArguments":
+    def for_readers(cls, readers: Sequence[SavedRun], flags: Mapping[str, Any]) -> "StackingArguments":
         """These flags, and for the rest the readers' own."""
-        settings = build(cls, {**flags_of_members(logits.runs, ["max_answer_length", "n_best_size"]), **flags})
+        settings = build(cls, {**flags_of_members(readers, ["max_answer_length", "n_best_size"]), **flags})
         for flag, weights in {"--weights": settings.weights, "--word_weights": settings.word_weights}.items():
-            if weights and len(weights) != len(logits.runs):
-                raise InputError(f"There are {len(logits.runs)} readers and {len(weights)} {flag}.")
+            if weights and len(weights) != len(readers):
+                raise InputError(f"There are {len(readers)} readers and {len(weights)} {flag}.")
             if weights and not (min(weights) >= 0 and 0 < sum(weights) < np.inf):
                 raise InputError(f"{flag} must be numbers of at least 0, and not all 0.")
         return settings
@@ -98,15 +98,15 @@ class StackingArguments(AnswerArguments):
 class Stack(Combiner):
     """Answers pages from the logits of its members. `settings` are as they were asked for."""
 
-    ROW, PLAIN, RIVALS = "stack", "average", ("average",)
+    KIND, ROW, PLAIN, RIVALS = "pages", "stack", "average", ("average",)
 
     method: str = PLAIN
     settings: StackingArguments = field(default_factory=StackingArguments)
     weights: Weights = field(default_factory=lambda: Weights(np.ones(1), np.ones(1)))
     numbers: Any = None  # The method's own.
     thresholds: Thresholds = field(default_factory=lambda: {"long": 0.0, "short": 0.0})
-    # For each validation page that it was fitted on, by the page's id(), the stack that was fitted without its fold.
-    folds: Mapping[int, tuple[StackedPage, "Stack"]] = field(default_factory=dict, repr=False, compare=False)
+    # For each validation page that it was fitted on, by its id and fingerprint, the stack fitted without its fold.
+    folds: Mapping[tuple[str, str], "Stack"] = field(default_factory=dict, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         if self.method not in STACKINGS:
@@ -115,12 +115,16 @@ class Stack(Combiner):
     @classmethod
     def fit(cls, method: str, logits: ReaderLogits, settings: StackingArguments | None = None) -> Self:
         """Fit the readers' weights, the method's own numbers and the thresholds. Folds go by the pages' titles."""
-        start = cls(method=method, settings=settings or StackingArguments.for_readers(logits, {}), members=logits.runs)
+        start = cls(
+            method=method, settings=settings or StackingArguments.for_readers(logits.runs, {}), members=logits.runs
+        )
         pages = [stacked for dataset in logits.datasets["eval"].values() for stacked in dataset]
         titles = [stacked.page.outline.title if stacked.page.outline else "" for stacked in pages]
         folds = context_folds(titles if len(set(titles)) > 1 else [stacked.page.id for stacked in pages])
         whole, by_page = cross_validate(lambda mask: start._fitted(list(itertools.compress(pages, mask))), folds)
-        by_id = {id(stacked): (stacked, stack) for stacked, stack in zip(pages, by_page, strict=True)}
+        by_id = {
+            (stacked.page.id, stacked.page.fingerprint): stack for stacked, stack in zip(pages, by_page, strict=True)
+        }
         return replace(whole, folds=by_id, flattered=["predict"] if any(folds) else SPLITS)
 
     def _fitted(self, pages: Sequence[StackedPage]) -> Self:
@@ -162,15 +166,16 @@ class Stack(Combiner):
     def predict(self, logits: ReaderLogits) -> Answers:
         """Answer and score every dataset. Validation pages that it was fitted on are cross-validated."""
 
-        def answer(name: str, pages: Sequence[StackedPage]) -> AnsweredPages:
-            fits = [self.folds.get(id(stacked), (stacked, self))[1] for stacked in pages]
+        datasets = self.in_members_order(logits).datasets
+
+        def answer(split: str, name: str) -> AnsweredPages:
+            pages, folds = datasets[split][name], self.folds if split == "eval" else {}
+            fits = [folds.get((stacked.page.id, stacked.page.fingerprint), self) for stacked in pages]
             ranked = [fit.rank(stacked, self.settings.n_best_size) for stacked, fit in zip(pages, fits, strict=True)]
             leads = [{kind: self.thresholds[kind] - own for kind, own in fit.thresholds.items()} for fit in fits]
             return AnsweredPages(name, [stacked.page for stacked in pages], ranked, leads)
 
-        return self._scored(
-            {split: list(itertools.starmap(answer, logits.datasets[split].items())) for split in SPLITS}
-        )
+        return self._scored({split: [answer(split, name) for name in datasets[split]] for split in SPLITS})
 
     def first_paragraphs(self, logits: ReaderLogits) -> Answers:
         """The trivial baseline, which always gives a page's first paragraph, and the readers' short answer in it."""
@@ -189,7 +194,7 @@ class Stack(Combiner):
         first_read = next((candidate.index for candidate in read if candidate.context.startswith("<P> ")), -1)
         if (index := outline.first_paragraph if outline else first_read) < 0:
             return []
-        for number, candidate in enumerate(read):
+        for number, candidate in enumerate(read if stacked.logits else ()):
             if candidate.index == index:
                 answer, text, _ = short_answer(stacked, number, self.weights, self.settings.max_answer_length)
                 return [(candidate, answer._replace(long_score=1.0, short_score=1.0), text)]
@@ -219,6 +224,10 @@ class Stack(Combiner):
         definition = read_stored_json(Path(file).expanduser(), FORMAT_VERSION)
         if len(definition.get("word_weights", ())) != len(logits.runs):
             raise InputError(f"{file} is not the ensemble.json of a stack of {len(logits.runs)} readers.")
+        fitted_for = [member["weights_fingerprint"] for member in definition.get("members", ())]
+        readers = [run.record["weights_fingerprint"] for run in logits.runs]
+        if fitted_for != readers and sorted(fitted_for) == sorted(readers):
+            raise InputError(f"{file} has these readers in another order. Give them to --readers in that one.")
         if settings.weights or settings.word_weights:
             raise InputError("--numbers has its own weights. Leave out --weights and --word_weights.")
         own = {

@@ -1,7 +1,6 @@
 """What `Ensemble` and `Stack` have in common, and the rows of the tables in which either is compared."""
 
 import functools
-import operator
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
@@ -11,15 +10,20 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from ..data.near_copies import SeenPassages
+from ..errors import InputError
 from ..storage.lineage import Lineage
 from ..storage.saved_runs import SPLITS, SavedRun, open_definition, short_names, write_definition
 from .held_out import Exposure, exposure, held_out_results, marks_by_key
 
+LOADERS = {"questions": "Ensemble", "pages": "Stack"}
+
 
 @dataclass(frozen=True, kw_only=True)
 class Combiner(ABC):
-    """Saved runs, with a method and its fitted numbers. `logits` are always those of the members, in their order."""
+    """Saved runs, with a method and its fitted numbers."""
 
+    KIND: ClassVar[str]  # What it answers: "questions" or "pages".
     ROW: ClassVar[str]  # Its name in the tables.
     PLAIN: ClassVar[str]  # The method of one run alone.
     RIVALS: ClassVar[Collection[str]]  # The methods that may get a row beside it, under their names.
@@ -37,6 +41,19 @@ class Combiner(ABC):
     def predict(self, logits: Any) -> "Answers":
         """Answer and score every dataset. Validation files that it was fitted on are cross-validated."""
 
+    def in_members_order(self, logits: Any) -> Any:
+        """The logits in the order that the fitted numbers have. Those of other models are refused."""
+        wanted, given = ([run.model_key for run in runs] for runs in (self.members, logits.runs))
+        if not wanted or wanted == given:
+            return logits
+        if sorted(wanted) != sorted(given):
+            raise InputError(
+                f"It was fitted on {', '.join(run.name for run in self.members)}, and these logits are from other "
+                "models or other windows. Give those of the same runs, or fit it again."
+            )
+        numbers = {key: iter(np.flatnonzero(np.array(given) == key).tolist()) for key in given}
+        return logits.only([next(numbers[key]) for key in wanted])
+
     def save(self, directory: str | os.PathLike[str]) -> None:
         """Write ensemble.json, after which `Reader` can answer with the directory."""
         write_definition(Path(directory), self.members, self.definition())
@@ -45,6 +62,9 @@ class Combiner(ABC):
     def load(cls, model: str | os.PathLike[str]) -> Self:
         """What `save` or a stage has written. A single model is a combination of one."""
         definition, members = open_definition(model)
+        kind = members[0].record.get("kind", "questions")
+        if kind != cls.KIND:
+            raise InputError(f"{model} answers {kind}, so load it with {LOADERS[kind]}.load, not {cls.__name__}.load.")
         return replace(cls.of(definition), members=members)
 
     @classmethod
@@ -93,10 +113,9 @@ class Answers:
 
     def exposures(self, split: str) -> dict[str, Exposure]:
         """What the model has met of each scored dataset of a split."""
-        lineage = functools.reduce(operator.or_, (member.lineage for member in self.model.members), Lineage())
-        validation = self.answered["eval"] if split in self.model.flattered else []
-        fitted_on = {key for dataset in validation for key in dataset.passage_keys}
-        return {dataset.name: exposure(lineage, split, dataset, fitted_on) for dataset in self.labelled(split)}
+        fitted = Lineage(chosen=SeenPassages.of(self.answered["eval"] if split in self.model.flattered else []))
+        lineages = [fitted, *(member.lineage for member in self.model.members)]
+        return {dataset.name: exposure(lineages, split, dataset) for dataset in self.labelled(split)}
 
     def results_of(self, split: str) -> dict[str, float]:
         """The figures of one split."""

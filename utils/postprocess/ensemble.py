@@ -7,15 +7,15 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from ..command_line import build
-from ..data.examples import QuestionSet, context_folds
+from ..data.examples import Example, QuestionSet, context_folds
 from ..data.languages import LanguageArguments
 from ..errors import InputError
 from ..storage.logits import DatasetLogits
 from ..storage.saved_runs import SPLITS, SavedRun, flags_of_members, open_saved_runs, read_like
 from .calibration import Confidences, Temperature, confidences
 from .combiner import Answers, Combiner
-from .combining import CHOOSING_METHODS, FITTED_METHODS, METHODS, PRODUCT, Combination, predict_dataset, predict_each
-from .decoding import DecodingArguments
+from .combining import CHOOSING_METHODS, FITTED_METHODS, METHODS, PRODUCT, Combination, predict_each
+from .decoding import DecodingArguments, Prediction
 from .fitting import Validation, can_route, fit_router, fit_weights, select_members
 from .routing import Router
 from .scoring import Answered, Scorer, choose_threshold, is_tuned, score_directly, score_split, write_split
@@ -96,7 +96,6 @@ def _asked(questions: QuestionSet, experts: Sequence[DatasetLogits], runs: Seque
 class Folds(NamedTuple):
     """What cross-validation made of the validation files. Its lists have an entry for each question."""
 
-    logits: Any = None
     combinations: Sequence[Combination] = ()
     answered: Sequence[Answered] = ()
     results: Mapping[str, float] = {}
@@ -107,7 +106,7 @@ class Folds(NamedTuple):
 class Ensemble(Combiner):
     """Answers questions from the logits of its members. `decoding` is as it was asked for, and `threshold` as tuned."""
 
-    ROW, PLAIN, RIVALS = "ensemble", "product", METHODS
+    KIND, ROW, PLAIN, RIVALS = "questions", "ensemble", "product", METHODS
 
     combination: Combination = PRODUCT
     decoding: DecodingArguments = field(default_factory=DecodingArguments)
@@ -140,22 +139,39 @@ class Ensemble(Combiner):
             abstains=any(run.record["abstains"] for run in logits.runs),
             threshold=threshold,
             temperature=temperature,
-            folds=Folds(validation, by_question, shifted, results, temperatures),
+            folds=Folds(by_question, shifted, results, temperatures),
         )
 
     def predict(self, logits: ExpertLogits) -> Answers:
         """Answer and score every dataset. Validation files that it was fitted on are cross-validated."""
-        answered, results = {}, dict[str, float]()
-        for split, datasets in logits.datasets.items():
-            if datasets is self.folds.logits:
-                answered[split], results = self.folds.answered, results | dict(self.folds.results)
-                continue
-            answered[split] = [
-                Answered(experts[0].questions, predict_dataset(experts, self.decoding, self.combination))
-                for experts in datasets
-            ]
-            results |= self.score(split, answered[split])
-        return Answers(self, answered, results)
+        datasets, fitted = self.in_members_order(logits).datasets, self.folds.answered
+        known = {
+            example: own
+            for each in fitted
+            for example, own in zip(each.questions.examples, each.predictions, strict=True)
+        }
+        answered = {
+            split: [self._answer(experts, known if split == "eval" else {}) for experts in datasets[split]]
+            for split in SPLITS
+        }
+        results = self.score("predict", answered["predict"])
+        if [(each.name, set(each.questions.examples)) for each in answered["eval"]] == [
+            (each.name, set(each.questions.examples)) for each in fitted
+        ]:
+            return Answers(self, answered, {**self.folds.results, **results})
+        return Answers(self, answered, self.score("eval", answered["eval"]) | results)
+
+    def _answer(self, experts: Sequence[DatasetLogits], known: Mapping[Example, Prediction]) -> Answered:
+        """A dataset's predictions. Those that are `known` from cross-validation are kept."""
+        questions, combination = experts[0].questions, self.combination
+        predictions = [
+            known.get(example)
+            or combination.predict(
+                [experts[expert].rows[number] for expert in combination.chosen(example, len(experts))], self.decoding
+            )
+            for number, example in enumerate(questions.examples)
+        ]
+        return Answered(questions, predictions)
 
     def calibration(self, answers: Answers) -> dict[str, tuple[Confidences, Temperature]]:
         """For each scored split, how sure it was of its answers, and the temperature that applies to them."""

@@ -1,6 +1,6 @@
 """Which of the scored questions a model has met before, and the scores on the others."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,8 +10,8 @@ from ..storage.lineage import Lineage
 FEW_SHOT, LEAKED, CHOSEN = "†", "‡", "§"
 MARKS = {
     FEW_SHOT: "Not zero-shot: labelled questions of this domain were trained or chosen on.",
-    LEAKED: "Too high: some of these very passages were trained on.",
-    CHOSEN: "Too high: some of these very passages chose the checkpoint, or were fitted on.",
+    LEAKED: "Too high: some of these passages, or near copies, were trained on.",
+    CHOSEN: "Too high: some of these passages, or near copies, chose the checkpoint, or were fitted on.",
 }
 HELD_OUT = "_held_out"  # Ends the key of a score that counts only questions which the model has not met.
 
@@ -29,12 +29,14 @@ class Exposure(NamedTuple):
         return FEW_SHOT * self.few_shot + LEAKED * bool(self.trained.any()) + CHOSEN * bool(self.chosen.any())
 
 
-def exposure(lineage: Lineage, split: str, dataset: Any, fitted_on: Collection[str] = ()) -> Exposure:
-    """`dataset` has a `name` and `passage_keys`. Weights or thresholds were fitted on the passages `fitted_on`."""
-    same_domain = lineage.few_shot or dataset.name.casefold() in map(str.casefold, lineage.datasets)
-    overlaps = (dataset.name if split == "predict" else f"eval/{dataset.name}") in lineage.overlaps
-    trained = np.array([overlaps or key in lineage.trained for key in dataset.passage_keys])
-    chosen = np.array([key in lineage.chosen or key in fitted_on for key in dataset.passage_keys])
+def exposure(lineages: Sequence[Lineage], split: str, dataset: Any) -> Exposure:
+    """What the models with these lineages have met of a dataset, which has a `name` and `passage_keys`."""
+    same_domain, trained, chosen = False, *np.zeros((2, len(dataset.passage_keys)), dtype=bool)
+    for lineage in lineages:
+        same_domain |= lineage.few_shot or dataset.name.casefold() in map(str.casefold, lineage.datasets)
+        trained |= (dataset.name if split == "predict" else f"eval/{dataset.name}") in lineage.overlaps
+        trained |= lineage.trained.holds(dataset)
+        chosen |= lineage.chosen.holds(dataset)
     return Exposure(same_domain and split == "predict", trained, chosen & ~trained)
 
 

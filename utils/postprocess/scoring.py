@@ -66,6 +66,11 @@ class Answered:
         """Those of its questions."""
         return self.questions.passage_keys
 
+    @property
+    def sketches(self) -> dict[str, bytes]:
+        """The sketch of each of its passages."""
+        return self.questions.sketches
+
     def take(self, mask: Sequence[bool]) -> "Answered":
         """The questions for which the mask is true."""
         return Answered(self.questions.take(mask), list(itertools.compress(self.predictions, mask)))

@@ -15,11 +15,11 @@ LONGEST_WORD = 40
 
 
 class ModelAnswer(NamedTuple):
-    """One model's answer. `credit` runs from 0 to 1, and `span` is in the case's context."""
+    """One model's answer. `credits` has a score from 0 to 1 for each measure, and `span` is in the case's context."""
 
     model: str
     text: str
-    credit: float
+    credits: Sequence[float]
     span: Span | None
 
 
@@ -40,16 +40,20 @@ def make_case(
 
     The first of the `answers` is the reference's, and the last the combination's.
     """
-    gain = answers[-1].credit - answers[0].credit
+    gains = [own - other for own, other in zip(answers[-1].credits, answers[0].credits, strict=True)]
+    outcomes = {"better": max(gains) > 0, "worse": min(gains) < 0, "equal": not any(gains)}  # A page may have two.
     marks = [(span, "gold") for span in (gold[1] if gold else ())[:5]]
     marks += [(answer.span, "final" if answer is answers[-1] else "other") for answer in answers if answer.span]
     return {
         "dataset": dataset,
         "id": identifier,
         "question": _short(question),
-        "outcome": "unlabelled" if gold is None else "better" if gain > 0 else "worse" if gain < 0 else "equal",
+        "outcomes": ["unlabelled"] if gold is None else [name for name, holds in outcomes.items() if holds],
         "gold": None if gold is None else [_short(text) for text in gold[0][:5]],
-        "answers": [(answer.model, _short(answer.text), round(100 * answer.credit)) for answer in answers],
+        "answers": [
+            (answer.model, _short(answer.text), " / ".join(f"{100 * own:.0f}" for own in answer.credits))
+            for answer in answers
+        ],
         "segments": marked_segments(context, marks),
     }
 

@@ -143,7 +143,7 @@ def _case(label: str, number: int, answered: Mapping[str, Answered], texts: Mapp
     for name, text in texts.items():
         credit = question_scores(text, example.answers, questions.version_2, language)[1]
         answers.append(
-            ModelAnswer(name, text, credit, answered[name].predictions[number].spans[0][:2] if text else None)
+            ModelAnswer(name, text, [credit], answered[name].predictions[number].spans[0][:2] if text else None)
         )
     gold = (example.answers, example.spans) if questions.labelled else None
     return make_case(label, example.id, example.question, example.context, gold, answers)

@@ -30,6 +30,7 @@ class Findings:
     headline: list[Comparison] = field(default_factory=list)  # Of one split, without the questions that were met.
     is_finding: bool = True  # False if no question was left that no model has met.
     twins: Sequence[str] = ()  # The member of an ensemble of one, which is no rival.
+    outsiders: Sequence[str] = ()  # The runs of --compare.
     note: str = ""  # How the answers were scored.
     scores: list[Table] = field(default_factory=list)
     spreadsheet: list[list[str]] = field(default_factory=list)  # Rows of results.csv that have no interval.
@@ -71,6 +72,7 @@ class Findings:
         """
         own, whole = list(rows.compared.items())[-1]
         found = cls(unit, own, {name: row.results for name, row in rows.compared.items()}, runs=rows.runs)
+        found.outsiders = [name for name in rows.runs if name not in (rows.reference, *rows.members)]
         found.marks = {name: row.marks for name, row in (rows.compared | rows.without_one).items()}
         for split in filter(whole.labelled, SPLITS):
             held_out, untrained = hold_out([*rows.compared.values(), *rows.without_one.values()], split)

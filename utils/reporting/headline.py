@@ -1,10 +1,12 @@
-"""What a report leads with, and a stage prints: one sentence and one table, from the test files if they are scored."""
+"""What a report leads with, and a stage prints: its finding and tables, from the test files if they are scored."""
 
+import itertools
 from collections.abc import Sequence
+from dataclasses import replace
 
 from ..errors import counted
 from .findings import Findings
-from .intervals import FEWEST_UNITS, POOLED, Comparison
+from .intervals import FEWEST_UNITS, POOLED, Comparison, Estimate
 from .tables import SPLIT_TITLES, Table, cut_note, interval_cell, marked
 
 MOST_DATASETS = 6  # That get a column of their own.
@@ -16,36 +18,65 @@ NO_FINDING = (
 
 
 def finding(findings: Findings) -> str:
-    """The combination's score, and whether it differs from the reference's and from that of its closest rival."""
+    """The combination's scores, and how far it is above or below the reference and its closest rivals."""
     if not findings.headline:
         return UNSCORED
-    comparison, own = findings.headline[0], findings.combined
-    scores = {model: estimate.score for model, estimate in comparison.estimates[comparison.overall].items()}
-    sentences = [f"On {_data(findings, comparison)}, {own} scores {scores[own]:.1f} {comparison.measure}."]
+    comparisons, own = list(filter(_is_f1, findings.headline)), findings.combined
+    first = comparisons[0]
+    scores = " and ".join(f"{each.estimates[each.overall][own].score:.1f} {each.measure}" for each in comparisons)
+    sentences = [f"On {_data(findings, first)}, {own} scores {scores}."]
     if not findings.is_finding:
         return f"{sentences[0]} {NO_FINDING}"
-    for rival in _rivals(findings, comparison.reference):
-        lead, (low, high) = scores[own] - scores[rival], comparison.behind[rival]
-        gap = f"It is {abs(lead):.1f} {'above' if lead > 0 else 'below'} {rival}"
-        if abs(lead) < 0.05:
-            gap = f"It is level with {rival}"
-        if not comparison.has_interval(comparison.overall):
-            sentences.append(f"{gap}.")
-            continue
-        verdict = ", which is significant" if low > 0 or high < 0 else ", which is not significant"
-        sentences.append(f"{gap}{verdict * (abs(lead) >= 0.05)} (95% interval: {low:+z.1f} to {high:+z.1f}).")
-    if len(sentences) > 1 and not comparison.has_interval(comparison.overall):
-        sentences.append(f"{counted(comparison.units[comparison.overall], findings.unit)} cannot rule out chance.")
+    rivals = _rivals(findings, first.reference)
+    for rival, comparison in itertools.product(rivals, comparisons):
+        subject = f"In {comparison.measure} it" if len(comparisons) > 1 else "It"
+        sentences.append(f"{subject} is {_lead_over(rival, comparison, comparison.overall)}.")
+    for comparison in comparisons if rivals else ():
+        sentences += _datasets_against_the_trend(comparison)
+    if rivals and not first.has_interval(first.overall):
+        sentences.append(f"{counted(first.units[first.overall], findings.unit)} cannot rule out chance.")
     return " ".join(sentences)
 
 
+def _lead_over(rival: str, comparison: Comparison, dataset: str) -> str:
+    """Such as "1.2 above multi, which is not significant (95% interval: -0.3 to +2.6)"."""
+    lead = comparison.leads[dataset][rival]
+    is_level = abs(lead.gain) < 0.05
+    words = (
+        f"level with {rival}" if is_level else f"{abs(lead.gain):.1f} {'above' if lead.gain > 0 else 'below'} {rival}"
+    )
+    if not comparison.has_interval(dataset):
+        return words
+    if not is_level:
+        words += ", which is significant" if _verdict(lead) else ", which is not significant"
+    return f"{words} (95% interval: {lead.gain_low:+z.1f} to {lead.gain_high:+z.1f})"
+
+
+def _verdict(lead: Estimate) -> int:
+    """1 for a significant gain, -1 for a significant loss, and else 0."""
+    return (lead.gain_low > 0) - (lead.gain_high < 0)
+
+
+def _datasets_against_the_trend(comparison: Comparison) -> list[str]:
+    """A sentence for each dataset with a significant gain or loss that the pooled score hides."""
+    leads = {dataset: own[comparison.reference] for dataset, own in comparison.leads.items()}
+    return [
+        f"On {dataset} alone, its {comparison.measure} is {_lead_over(comparison.reference, comparison, dataset)}."
+        for dataset, lead in leads.items()
+        if comparison.has_interval(dataset) and _verdict(lead) not in (0, _verdict(leads[comparison.overall]))
+    ]
+
+
 def _rivals(findings: Findings, reference: str) -> list[str]:
-    """The reference, and the best other row on the validation files, or else the first. Test scores choose nothing."""
+    """The reference, the first of --compare, and the best other row on the validation files, or else the first.
+
+    Test scores choose nothing.
+    """
     others = [name for name in findings.results if name not in (findings.combined, *findings.twins)]
     best = max(others, key=lambda name: findings.results[name].get("eval_f1", 0), default=None)
     if best == reference and len(others) > 1 and "eval_f1" not in findings.results[reference]:
         best = others[1]
-    return [name for name in dict.fromkeys([reference, best]) if name in others]
+    return [name for name in dict.fromkeys([reference, *findings.outsiders[:1], best]) if name in others]
 
 
 def _data(findings: Findings, comparison: Comparison) -> str:
@@ -55,7 +86,7 @@ def _data(findings: Findings, comparison: Comparison) -> str:
 
 
 def lead_tables(findings: Findings) -> list[Table]:
-    """The one table: each model's scores and gains on all the data, then its F1 on each dataset. None if unscored."""
+    """Each model's scores and gains on all the data, and its F1 on each dataset. Then the leads over compared runs."""
     if not (comparisons := findings.headline):
         return []
     first = comparisons[0]
@@ -64,7 +95,7 @@ def lead_tables(findings: Findings) -> list[Table]:
     datasets = datasets if 1 < len(datasets) <= MOST_DATASETS and findings.unit != "pages" else []
     rows = [["model"]]
     for comparison in comparisons:
-        rows[0] += [comparison.measure, *["gain"] * _is_f1(comparison)]
+        rows[0] += [comparison.measure, "gain"] if _is_f1(comparison) else [comparison.measure]
     rows[0] += [f"{name} F1" for name in datasets]
     for model in first.estimates[overall]:
         by_dataset = (f"{first.estimates[name][model].score:.1f}" for name in datasets)
@@ -88,7 +119,17 @@ def lead_tables(findings: Findings) -> list[Table]:
             f"on their passages. With them, {own} has the official score {score}."
         )
     notes.append(findings.note)
-    return [Table(f"Scores on {_data(findings, first)}{on_contexts}:", rows, " ".join(filter(None, notes)))]
+    table = Table(f"Scores on {_data(findings, first)}{on_contexts}:", rows, " ".join(filter(None, notes)))
+    return [table, _leads_table(findings)] if findings.outsiders else [table]
+
+
+def _leads_table(findings: Findings) -> Table:
+    """The combination's lead over the reference and over each run of --compare, such as a control."""
+    comparisons = [replace(each, estimates=each.leads) for each in findings.headline if _is_f1(each)]
+    rows = [["over", *(each.measure for each in comparisons)]]
+    for model in [comparisons[0].reference, *findings.outsiders]:
+        rows.append([model, *(interval_cell(each, each.overall, model, True, decimals=1) for each in comparisons)])
+    return Table(f"The lead of {findings.combined}:", rows)
 
 
 def _overall_cells(findings: Findings, comparisons: Sequence[Comparison], model: str) -> list[str]:

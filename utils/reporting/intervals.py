@@ -35,7 +35,7 @@ class Comparison:
     reference: str
     units: dict[str, int]
     estimates: dict[str, dict[str, Estimate]]
-    behind: dict[str, tuple[float, float]] = field(default_factory=dict)  # Of the last model's lead over each.
+    leads: dict[str, dict[str, Estimate]] = field(default_factory=dict)  # Likewise the last model's, over each other.
     questions: int = 0  # How many were kept, if some were left out.
     is_held_out: bool = False  # Whether questions that some model has met were left out.
 
@@ -71,16 +71,19 @@ def compare(
     comparisons = [Comparison(split, measure, reference, units, {}) for measure in measures]
     for name, resampled in sums.items():
         scores = 100 * resampled[..., 0] / np.maximum(resampled[..., 1], 1)
-        both = np.stack([scores, scores - scores[..., [models.index(reference)]]], axis=-1)
         varies = units[name] > (len(tallies) if name == POOLED else 1)
-        bounds = np.percentile(both[1:], [2.5, 97.5], axis=0) if varies else np.full_like(both[:2], np.nan)
-        for comparison, figures in zip(comparisons, np.stack([both[0], *bounds], axis=-1), strict=True):
-            rows = figures.reshape(len(models), -1).tolist()
-            comparison.estimates[name] = dict(zip(models, map(Estimate._make, rows), strict=True))
-        for comparison, drawn in zip(comparisons, scores.transpose(1, 0, 2), strict=True):  # The last name's stay.
-            gaps = np.percentile(drawn[1:, -1:] - drawn[1:], [2.5, 97.5], axis=0)
-            comparison.behind.update(zip(models, map(tuple, gaps.T.tolist()), strict=True))
+        for comparison, drawn in zip(comparisons, scores.transpose(1, 0, 2), strict=True):
+            comparison.estimates[name] = _estimates(models, drawn, drawn - drawn[:, [models.index(reference)]], varies)
+            comparison.leads[name] = _estimates(models, drawn, drawn[:, -1:] - drawn, varies)
     return comparisons
+
+
+def _estimates(models: Sequence[str], scores: Floats, gains: Floats, varies: bool) -> dict[str, Estimate]:
+    """From (1 + resamples, models) scores and gains, whose first row is that of the data as it is."""
+    both = np.stack([scores, gains], axis=-1)
+    bounds = np.percentile(both[1:], [2.5, 97.5], axis=0) if varies else np.full_like(both[:2], np.nan)
+    rows = np.stack([both[0], *bounds], axis=-1).reshape(len(models), -1).tolist()
+    return dict(zip(models, map(Estimate._make, rows), strict=True))
 
 
 def _resampled_sums(tally: Floats, seed: int) -> Floats:

@@ -1,5 +1,6 @@
 """From the answers of a stack and its rivals to intervals, curves and cases."""
 
+import re
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -8,6 +9,7 @@ from ..data.examples import Span
 from ..errors import counted
 from ..pages.candidates import word_offsets
 from ..pages.examples import Answer, Place, training_answer
+from ..pages.layout import MARKUP
 from ..pages.logits import ReadCandidate
 from ..pages.metrics import JUDGES, at_threshold, curve
 from ..pages.scoring import AnsweredPages, Thresholds, outcomes
@@ -115,7 +117,7 @@ def _case(label: str, number: int, answered: Mapping[str, AnsweredPages], answer
     holders = {answer: _holder(answer, list(read.values())) for answer in (gold, *answers.values())}
     context, starts = "", {}
     for index, text in sorted({(candidate.index, candidate.context) for candidate in holders.values() if candidate}):
-        context += ("\n\n" if context else "") + f"[{index}] "
+        context += ("\n\n" if context else "") + f"Candidate {index + 1}: "
         starts[index] = len(context)
         context += text
 
@@ -129,18 +131,24 @@ def _case(label: str, number: int, answered: Mapping[str, AnsweredPages], answer
             inside = first + word_offsets(holder.context.split(" "))[np.flatnonzero((start <= tokens) & (tokens < end))]
             span = (int(inside[0, 0]), int(inside[-1, 1])) if len(inside) else span
             short = context[span[0] : span[1]]
-        long = f"[{holder.index}]" if answer.long.exists else "no long answer"
+        long = f"candidate {holder.index + 1}" if answer.long.exists else "no long answer"
         return f"{long}, {short or 'no short answer'}", span
 
     model_answers = []
     for name, answer in answers.items():
         judged = [judge(answer, page.annotations) for judge in JUDGES.values()]
-        credit = sum(outcome.correct or not (outcome.has_gold or outcome.answered) for outcome in judged) / len(judged)
+        credits = [float(outcome.correct or not (outcome.has_gold or outcome.answered)) for outcome in judged]
         text, span = describe(answer)
-        model_answers.append(ModelAnswer(name, text, credit, span))
+        model_answers.append(ModelAnswer(name, text, credits, span))
     text, span = describe(gold)
     shown = ([text] if text else [], [span] if span else []) if page.annotations else None
-    return make_case(label, page.id, page.question, context, shown, model_answers)
+    case = make_case(label, page.id, page.question, context, shown, model_answers)
+    return case | {"segments": [(_without_markup(text), kinds) for text, kinds in case["segments"]]}
+
+
+def _without_markup(text: str) -> str:
+    """A row or an item starts a line, and the other tags are dropped."""
+    return re.sub("|".join(f"{tag} ?" for tag in MARKUP), "", re.sub(" ?<(Tr|Li|Dt)> ?", "\n", text))
 
 
 def _holder(answer: Answer, candidates: Sequence[ReadCandidate]) -> ReadCandidate | None:

@@ -114,7 +114,8 @@ def gain_plot(comparisons: Sequence[Comparison], marks: Marks, by_dataset: bool)
         axes.axvline(0, color="black", linewidth=0.6)
         axes.set(title=shown_name(dataset), xlabel=f"gain in {comparison.measure}", ylim=(len(models) - 0.5, -0.5))
         axes.set_yticks(range(len(models)), list(map(_label, models)))
-    title = f"{SPLIT_TITLES[first.split]} files: gain over {first.reference}, with 95% intervals."
+    title = f"{SPLIT_TITLES[first.split]} files: gain over {first.reference}"
+    title += ", with 95% intervals." if any(each.has_interval(dataset) for each, dataset in panels) else "."
     legend = "Grey shows no difference, or questions that were met before. A diamond has a mark in the tables."
     name = f"{first.split}_{first.measure.lower().replace(' ', '_')}" if by_dataset else "gains"
     return _plot(name, f"{title} {legend}", figure)

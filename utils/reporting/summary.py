@@ -91,7 +91,9 @@ def open_summary(
             f"{role} {number}": relative_path(run.path, path) for number, (role, run) in runs
         }
         yield Summary(directory, is_finished=not directory.begin(flags["overwrite_output_dir"]))
+    trust = ["--trust_remote_code"] if any(run.flags.get("trust_remote_code") for run in members) else []
+    print(read_finished(path).get("lead", ""))
     print(
-        f"{read_finished(path)['lead']}\nThe report is {path / 'report.html'}, and {TABLES} beside it has all the "
-        f"tables. Next, ask a question:\n  {next_command('answer', '--model', path, *EXAMPLE_QUESTION)}"
+        f"The report is {path / 'report.html'}, and {TABLES} beside it has all the "
+        f"tables. Next, ask a question:\n  {next_command('answer', '--model', path, *trust, *EXAMPLE_QUESTION)}"
     )

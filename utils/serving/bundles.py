@@ -3,12 +3,15 @@
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from ..command_line import build
 from ..cores import usable_cores
+from ..data.examples import digest
 from ..errors import InputError, first_line, import_extra
+from ..files import file_hash
 from ..models.arguments import WindowArguments
 from ..models.batching import Batch, Collator
 from ..models.inference import LogitsFunction
@@ -32,22 +35,19 @@ def open_bundle(
         raise InputError(f"A bundle runs on the CPU. For the device {device}, give the model that it was made from.")
     if precision not in ("auto", bundle["precision"]):
         raise InputError(f"{folder} was exported in {bundle['precision']}, and cannot run in {precision}.")
-    models: list[RunningModel] = []
-    models += [BundledModel(folder, listed, models) for listed in bundle["models"]]
+    models = [BundledModel(folder, listed) for listed in bundle["models"]]
+    for model, listed in zip(models, bundle["models"], strict=True):
+        model.own_ranker = None if listed["ranker"] is None else models[listed["ranker"]]
     ranker = models[bundle["reranker"]] if "reranker" in bundle else None
     return bundle["definition"], [models[number] for number in bundle["members"]], ranker
 
 
 class BundledModel(RunningModel):
-    """One of the `models` that bundle.json lists. They name their rankers by their numbers in that list."""
+    """One of the models that bundle.json lists. Its files stay mapped until nothing refers to it."""
 
-    def __init__(self, folder: Path, listed: Mapping[str, Any], models: list[RunningModel]) -> None:
-        self.path, self.flags, self._models, self._ranker = (
-            folder / listed["graph"],
-            listed["flags"],
-            models,
-            listed["ranker"],
-        )
+    def __init__(self, folder: Path, listed: Mapping[str, Any]) -> None:
+        self.path, self.flags = folder / listed["graph"], listed["flags"]
+        self.own_ranker: RunningModel | None = None
         self.window_settings = build(WindowArguments, self.flags)
         self.longest_window, self.page_input = listed["longest_window"], listed["page_input"]
         self.reads_pages = listed["reads_pages"]
@@ -75,6 +75,11 @@ class BundledModel(RunningModel):
             ) from None
         self._inputs = [given.name for given in self._session.get_inputs()]
 
+    @cached_property
+    def fingerprint(self) -> str:  # type: ignore[override]
+        """A hash of the graph and its weights."""
+        return digest(map(file_hash, sorted(self.path.parent.glob(f"{self.path.name}*"))))
+
     @contextmanager
     def running(self) -> Iterator[LogitsFunction]:
         """The graph."""
@@ -90,4 +95,4 @@ class BundledModel(RunningModel):
 
     def ranker(self, loaded: dict[Path, RunningModel]) -> RunningModel | None:
         """Another model of the bundle."""
-        return None if self._ranker is None else self._models[self._ranker]
+        return self.own_ranker

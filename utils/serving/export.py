@@ -29,9 +29,10 @@ from ..pages.examples import Page
 from ..pages.formats import parse_page, parse_prediction
 from ..pages.metrics import official_scores
 from ..postprocess.metrics import question_scores
-from ..storage.run_directory import RunDirectory
+from ..storage.run_directory import RunDirectory, read_record, read_stored_json
 from ..storage.run_files import BUNDLE, matching, refuse_bundle
 from ..storage.saved_runs import READING_FLAGS, check_directories
+from ..storage.upgrades import upgrade_bundle
 from .bundles import FORMAT_VERSION, BundledModel
 from .page_reader import rankers_of
 from .reader import Reader
@@ -180,7 +181,11 @@ def export(arguments: ExportArguments, layout: LayoutArguments) -> list[Path]:
     } | ({"reranker": models.index(reranker)} if reranker else {})
 
     output = Path(arguments.output_dir)
-    inputs = {"model": digest([bundle, [model.checkpoint.fingerprint for model in models]])}
+    inputs = {
+        "model": digest(
+            [_as_stored(bundle, output, type(reader.combiner)), [model.checkpoint.fingerprint for model in models]]
+        )
+    }
     inputs["validation"] = validation.fingerprint
     files = [
         BUNDLE,
@@ -201,6 +206,19 @@ def export(arguments: ExportArguments, layout: LayoutArguments) -> list[Path]:
     if arguments.precision == "int8" and not arguments.validation_file:
         logger.warning("int8 changes some answers. To measure that on your data, export with --validation_file.")
     return matching(output, files)
+
+
+def _as_stored(bundle: dict[str, Any], folder: Path, combiner: Any) -> dict[str, Any]:
+    """The folder's own bundle.json, if that says the same as `bundle` in an earlier release's words."""
+    if not (folder / BUNDLE).is_file() or not read_record(folder):
+        return bundle
+    stored = read_stored_json(folder / BUNDLE, FORMAT_VERSION)
+
+    def meaning(own: dict[str, Any]) -> str:
+        flags = [{name: value for name, value in model["flags"].items() if value} for model in own["models"]]
+        return digest([combiner.of(own["definition"]).definition(), flags, own.get("reranker")])
+
+    return stored if meaning(upgrade_bundle(copy.deepcopy(stored))) == meaning(bundle) else bundle
 
 
 def _describe(model: "LoadedRun", number: int) -> dict[str, Any]:
@@ -232,7 +250,7 @@ def _export_model(model: "LoadedRun", listed: dict[str, Any], folder: Path, prec
         exported.to_int8(EvenedLinear)
     save_graph(trace(exported.model, probe_batch(model)), folder / listed["graph"], precision)
     write_text(folder / listed["tokenizer"], model.tokenizer.definition)
-    return check_logits(model, BundledModel(folder, listed, []), precision)
+    return check_logits(model, BundledModel(folder, listed), precision)
 
 
 def main(argv: Sequence[str] | None = None) -> None:

@@ -15,7 +15,7 @@ from ..models.arguments import ModelArguments, WindowArguments
 from ..models.batching import CPU_MICRO_BATCH_TOKENS, INFERENCE_BATCH_SIZE
 from ..models.checkpoints import Checkpoint, load_checkpoint, logits_function
 from ..models.families import longest_window
-from ..models.hardware import attention_for_any_length, choose_precision, on_cpu
+from ..models.hardware import attention_for_any_length, check_has_kernels, choose_precision, on_cpu
 from ..models.inference import LogitsFunction, inference_batches
 from ..models.tokenizing import PlainTokenizer
 from ..models.windows import WindowList
@@ -51,6 +51,7 @@ class Runtime:
             chosen = torch.empty(0, device="cpu" if device == -1 else device).device
         except (RuntimeError, AssertionError, TypeError):
             raise InputError(f"This machine has no device {device!r}.") from None
+        check_has_kernels(chosen)
         return cls(chosen, choose_precision({"precision": precision}, chosen.type == "cpu"), **options)
 
 
@@ -84,10 +85,12 @@ class LoadedRun(RunningModel):
             raise InputError(
                 f"The weights of {name} have changed since {run.name} was scored. Restore them, or run it again."
             )
+        self.fingerprint = self.checkpoint.fingerprint
         self.longest_window = longest_window(self.checkpoint.model.config)
         if self.longest_window and self.longest_window < self.window_settings.max_seq_length:
             self.window_settings = WindowArguments(self.longest_window, self.longest_window // 3)
-        self.tokenizer, self.collator = PlainTokenizer.of(self.checkpoint.tokenizer), self.checkpoint.collator()
+        self.tokenizer = PlainTokenizer.of(self.checkpoint.tokenizer)
+        self.collator = self.checkpoint.collator(device=runtime.device)
         self.page_input = page_input_of(self.checkpoint.model)
         self.checkpoint.model.eval()
         if runtime.precision == "int8":

@@ -18,6 +18,7 @@ from transformers import AutoConfig, AutoModelForQuestionAnswering, AutoTokenize
 from ..errors import InputError
 from ..models.arguments import ModelArguments
 from ..models.checkpoints import Checkpoint, adapter_folder, check_trained, load_checkpoint, logits_function
+from ..models.families import from_pretrained
 from ..models.hardware import attention_for_any_length, on_cpu
 from ..postprocess.pipeline_scores import ReadWindow, pipeline_answers
 from ..storage.run_files import is_bundle
@@ -150,7 +151,7 @@ def pipeline(
         options |= {} if device_map is None else {"device_map": device_map}
         config = AutoConfig.from_pretrained(config, **hub) if isinstance(config, str) else config
         options |= {"config": config, "output_loading_info": True}
-        loaded, report = AutoModelForQuestionAnswering.from_pretrained(model, **hub, **options)
+        loaded, report = from_pretrained(AutoModelForQuestionAnswering, model, **hub, **options)
         check_trained(model, report["missing_keys"])
         model = loaded
     if isinstance(tokenizer, str | os.PathLike | tuple):
@@ -233,7 +234,7 @@ class QuestionAnsweringPipeline:
 
     def _logits(self, encodings: Sequence[Any], batch_size: int) -> list[Any]:
         collator, logits_of = (
-            Checkpoint(self.model, self.tokenizer, "").collator(),
+            Checkpoint(self.model, self.tokenizer, "").collator(device=self.device),
             logits_function(self.model, self.device),
         )
         unlabelled = {"start_position": 0, "end_position": 0, "answer_type": -1}

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, cast
 
 from ..data.answer_spans import cuts_word
-from ..data.examples import Example
+from ..data.examples import Example, digest
 from ..data.fields import check_lengths, text_field
 from ..data.formats import is_page
 from ..data.html_text import is_html, parse_html
@@ -26,6 +26,7 @@ from ..postprocess.ensemble import Ensemble
 from ..search.document_index import DocumentIndex, Documents, as_paths
 from ..search.sections import Passage
 from ..storage.logits import QuestionLogits
+from ..storage.run_directory import read_record
 from ..storage.run_files import is_bundle
 from ..storage.saved_runs import open_definition
 from .bundles import open_bundle
@@ -98,6 +99,7 @@ class Reader:
                 else replace(Ensemble.of(definition), members=runs).pruned()
             )
             self.members = load_runs(self.combiner.members, runtime, "members" in definition)
+        self._model = Path(model).expanduser()
         self._pages = PageReader(self.members, self.combiner) if isinstance(self.combiner, Stack) else None
         self._ranker_name, self._ranker_options = reranker or DEFAULT_RANKER, (device, precision, hub)
         if reranker:
@@ -109,6 +111,14 @@ class Reader:
     def reads_pages(self) -> bool:
         """Whether it is one of QuesBELM's readers or stacks."""
         return self._pages is not None
+
+    @property
+    def fingerprint(self) -> str:
+        """Changes whenever its answers may: that of its run, or of its weights if no run vouches for them."""
+        record, weights = read_record(self._model), [member.fingerprint for member in self.members]
+        if record and record.get("weights_fingerprint", weights[0]) == weights[0]:
+            return record["fingerprint"]
+        return digest([weights, self.combiner.definition()])
 
     def ranker(self) -> RunningModel | None:
         """The model that ranks passages, if there is one."""

@@ -39,6 +39,7 @@ class RunningModel(ABC):
     """A model with its tokenizer, and the flags of the stage that it comes from."""
 
     path: Path
+    fingerprint: str  # Of its weights.
     flags: dict[str, Any]
     window_settings: WindowArguments
     longest_window: int | None

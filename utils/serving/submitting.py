@@ -34,9 +34,7 @@ def submit_pages(arguments: AskingArguments) -> str:
     thresholds = reader.combiner.thresholds
     if arguments.handle_impossible_answer is False:
         thresholds = dict.fromkeys(thresholds, 0.0)
-    # A Hub model has no record under its name, but its folder in the cache is named after its commit.
-    model = read_record(Path(arguments.model).expanduser()).get("fingerprint") or str(reader.members[0].path)
-    inputs = {"model": digest([model, thresholds]), "pages": source_fingerprint(file)}
+    inputs = {"model": digest([reader.fingerprint, thresholds]), "pages": source_fingerprint(file)}
     flags = {name: getattr(arguments, name) for name in ("max_answer_length", "precision", "encoding")}
 
     with RunDirectory(folder, STAGE, flags, inputs, FILES, reads=[file]) as directory:

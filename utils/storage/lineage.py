@@ -9,6 +9,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from ..data.json_files import read_json
+from ..data.near_copies import SeenPassages
 from ..errors import InputError
 from ..files import ParquetFormat
 from .run_directory import read_record, read_stored_json
@@ -16,7 +17,9 @@ from .run_files import ADAPTER_BASE, ADAPTER_CONFIG, DEFINITION, PASSAGES, is_ad
 
 ADAPTER_VERSION = 1
 INPUT_FLAGS = ("model_name_or_path", "resume_from_checkpoint", "hard_negatives_from", "candidates_from", "teacher")
-FORMAT = ParquetFormat("seen passages", version=1, schema=pa.schema({"hash": pa.string(), "trained": pa.bool_()}))
+FORMAT = ParquetFormat(
+    "seen passages", version=2, schema=pa.schema({"hash": pa.string(), "trained": pa.bool_(), "sketch": pa.binary()})
+)
 
 
 @dataclass(frozen=True)
@@ -25,8 +28,8 @@ class Lineage:
 
     datasets: frozenset[str] = frozenset()  # The names of those that were trained on, or chose a checkpoint.
     few_shot: bool = False  # Whether the user named them target domains.
-    trained: frozenset[str] = field(default=frozenset(), repr=False)  # The keys of the passages that were trained on.
-    chosen: frozenset[str] = field(default=frozenset(), repr=False)  # And of those that chose a checkpoint.
+    trained: SeenPassages = field(default_factory=SeenPassages)  # The passages that were trained on.
+    chosen: SeenPassages = field(default_factory=SeenPassages)  # Those that chose a checkpoint.
     overlaps: frozenset[str] = frozenset()  # Datasets of which an old run knows only that it has seen some passages.
 
     def __or__(self, other: "Lineage") -> "Lineage":
@@ -34,7 +37,8 @@ class Lineage:
 
     def write(self, directory: Path) -> None:
         """Save the passages' keys in a run's directory. The rest goes into its run.json."""
-        rows = ({"hash": key, "trained": key in self.trained} for key in sorted(self.trained | self.chosen))
+        seen = sorted((self.trained | self.chosen).sketches.items())
+        rows = ({"hash": key, "trained": key in self.trained.sketches, "sketch": sketch} for key, sketch in seen)
         FORMAT.write(directory / PASSAGES, rows, {})
 
 
@@ -48,16 +52,20 @@ def lineage_of(model: str | Path) -> Lineage:
     folder = run_folder(model)
     record = read_record(folder)
     stored = record.get("lineage", {"datasets": [], "few_shot": False})
-    seen: dict[bool, set[str]] = {True: set(), False: set()}
+    seen: dict[bool, dict[str, bytes]] = {True: {}, False: {}}
     # A run of format 2 that only saved logits has no such file, but its model has.
     paths = [folder / PASSAGES] if (folder / PASSAGES).exists() else [needed / PASSAGES for needed in needed_by(folder)]
     for path in (paths := list(filter(Path.exists, paths))):
         with FORMAT.read(path) as (_, batches):
             for row in (row for batch in batches for row in batch.to_pylist()):
-                seen[row["trained"]].add(row["hash"])
+                seen[row["trained"]][row["hash"]] = row.get("sketch", b"")
     overlaps = () if paths and record.get("kind") == "questions" else record.get("overlaps", ())
     return Lineage(
-        frozenset(stored["datasets"]), stored["few_shot"], *map(frozenset, (seen[True], seen[False], overlaps))
+        frozenset(stored["datasets"]),
+        stored["few_shot"],
+        SeenPassages(seen[True]),
+        SeenPassages(seen[False]),
+        frozenset(overlaps),
     )
 
 

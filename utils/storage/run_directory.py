@@ -5,6 +5,7 @@ import json
 import os
 import platform
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import ExitStack
 from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
@@ -13,13 +14,14 @@ from filelock import FileLock, Timeout
 
 from ..data.examples import digest
 from ..data.json_files import read_json
-from ..errors import BusyError, InputError, logger
-from ..files import STAGING, check_format_version, remove, write_json
+from ..errors import BusyError, InputError, logger, some_of
+from ..files import STAGING, check_format_version, remove, write_json, writing_only
 from ..replacing import discard_replacement, finish_replacing, replace_files
 from .run_files import (
     ADAPTER_FILES,
     CUT_SHORT,
     DONE,
+    MODEL_FILES,
     PASSAGES,
     SAVED_MODEL,
     STARTED,
@@ -30,7 +32,7 @@ from .run_files import (
 from .upgrades import Record, has_weights, upgrade_record
 from .versions import code_version, library_versions
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 RESULT_FOLDERS = ("eval", "predict", "scores")
 
 # Flags that cannot change a result. Paths are among them, since inputs are compared by their fingerprints.
@@ -43,7 +45,9 @@ INCIDENTAL = frozenset(
     dataloader_num_workers local_rank keep_freed_memory""".split()  # noqa: SIM905
 )
 # These change no result either, but the hashes cover them.
-MAY_CHANGE = frozenset(["max_piece_tokens", "packing", "keep_checkpoints", "json"])
+MAY_CHANGE = frozenset(["max_piece_tokens", "packing", "keep_checkpoints", "json", "trust_remote_code"])
+# These say on which device a run works, or only repeat --precision.
+OF_THE_DEVICE = frozenset(["use_cpu", "dataloader_pin_memory", "bf16", "fp16", "tf32", "ddp_backend"])
 MAY_CHANGE_UNFINISHED = frozenset(["push_to_hub", "hub_model_id", "hub_revision", "hub_private_repo"])
 
 
@@ -67,6 +71,7 @@ def read_record(directory: Path) -> Record:
         return {}
     stored = read_stored_json(path, FORMAT_VERSION)
     flags = {name: value for name, value in stored.get("arguments", {}).items() if name not in INCIDENTAL}
+    flags |= stored.get("own_arguments", {})
     fingerprint = digest([stored.get("weights_fingerprint", ""), stored.get("inputs"), flags])
     return upgrade_record(stored, directory) | {"is_finished": path.name == DONE, "fingerprint": fingerprint}
 
@@ -100,7 +105,8 @@ class RunDirectory:
     file that no run recorded is never replaced at all. So a run writes its files to `work`, which is not always `path`.
 
     `files` are glob patterns of all that the run will write, and `reads` the paths of its inputs. A run that `resumes`
-    goes on from what a stopped attempt has left.
+    goes on from what a stopped attempt has left. One that `is_restoring` has finished before, and only writes again
+    what has been deleted since.
     """
 
     def __init__(
@@ -112,13 +118,23 @@ class RunDirectory:
         files: Sequence[str],
         reads: Iterable[Path] = (),
         resumes: bool = False,
+        own_arguments: Mapping[str, Any] | None = None,
+        chosen: Sequence[str] = (),
     ) -> None:
         self.path = self.work = path
         self._reads, self._resumes = [source.resolve() for source in reads], resumes
         record = {"format_version": FORMAT_VERSION, "stage": stage, "arguments": arguments, "inputs": inputs}
-        self.record: Record = json.loads(json.dumps(record | {"files": files, "code": code_version()}, default=str))
+        record |= {"own_arguments": own_arguments or {}, "chosen": chosen, "files": files, "code": code_version()}
+        self.record: Record = json.loads(json.dumps(record, default=str))
         self._lock = FileLock(path / ".lock", blocking=False)
         self._replaced: list[Path] = []
+        self._lost: list[str] = []
+        self._closing = ExitStack()
+
+    @property
+    def is_restoring(self) -> bool:
+        """Whether the run has finished before, and now only writes the results that were deleted."""
+        return bool(self._lost)
 
     def __enter__(self) -> "RunDirectory":
         return self
@@ -126,6 +142,7 @@ class RunDirectory:
     def __exit__(self, *_: object) -> None:
         if self._lock.is_locked and self.work != self.path and not (self._resumes and self._work_in(self.work)):
             discard_replacement(self.path)
+        self._closing.close()
         self._lock.release()
 
     def claim_if_free(self, name: str) -> None:
@@ -154,10 +171,11 @@ class RunDirectory:
                 f"{self.path} holds another run: {change}. "
                 "Choose another --output_dir, or pass --overwrite_output_dir to replace it."
             )
-        if finished and not overwrite and not self._is_stale(earlier):
+        # If the members have moved or changed roles, the tables must say so.
+        if finished and not overwrite and earlier.get("members") in (None, self.record.get("members")):
             also = " The code has changed since." if edited else ""
             logger.warning(f"{self.path} already holds this run.{also} Pass --overwrite_output_dir to do it again.")
-            return False
+            return self._begin_restoring(earlier)
         owned = matching(self.path, earlier.get("files", ()))
         self._check_nothing_is_lost(owned, bool(earlier))
 
@@ -170,23 +188,50 @@ class RunDirectory:
             logger.warning(f"The code has changed since the run in {self.path} began. Its work is kept all the same.")
         partial = (Path(pattern).with_name(f".{Path(pattern).name}*.partial") for pattern in self.record["files"])
         remove(self.work, matching(self.work, [*map(Path.as_posix, partial), *[CUT_SHORT] * bool(earlier)]))
-        if not (finished and self.work == self.path):  # One that only writes lost results again stays finished.
-            write_json(self.work / STARTED, self.record)
-            (self.work / DONE).unlink(missing_ok=True)
+        self._note_hardware(read_record(self.work))
+        write_json(self.work / STARTED, self.record)
+        (self.work / DONE).unlink(missing_ok=True)
         return True
 
+    def _begin_restoring(self, earlier: Record) -> bool:
+        """Whether a finished run has lost results that can be had without training. No other file is then written."""
+        lost = [name for name in earlier["files"] if not (name.startswith("checkpoint-") or any(self.path.glob(name)))]
+        if not any(fnmatch(name, pattern) for name in lost for pattern in (*MODEL_FILES, *ADAPTER_FILES)):
+            self._lost = [name for name in lost if name not in SAVED_MODEL]
+        if self._lost:
+            logger.warning(f"Writing what has been deleted: {some_of(self._lost)}.")
+        if self._lost and self._resumes:  # It reads its own weights and logits, so it works in place.
+            self._closing.enter_context(writing_only(self.path, self._lost))
+        elif self._lost:
+            self.work = self.path / STAGING
+            discard_replacement(self.path)
+        return self.is_restoring
+
+    def _note_hardware(self, stopped: Record) -> None:
+        """Record this machine, and the others on which earlier attempts have done some of the work."""
+        here = {"machine": platform.machine(), "system": platform.system(), "cpus": os.cpu_count()}
+        self.record["hardware"] = here | self.record.get("hardware", {})
+        before = [*stopped.get("earlier_hardware", ()), stopped.get("hardware")] if self._work_in(self.work) else []
+        if others := [each for each in before if each not in (None, self.record["hardware"])]:
+            self.record["earlier_hardware"] = others
+
     def finish(self, **facts: Any) -> None:
-        """Write `run.json` with these facts, the versions and the hardware. Only now is an earlier run replaced."""
-        hardware = {"machine": platform.machine(), "system": platform.system(), "cpus": os.cpu_count()}
-        facts |= {"versions": library_versions(), "hardware": hardware | facts.get("hardware", {})}
+        """Write `run.json` with these facts, and the libraries' versions. Only now is an earlier run replaced."""
+        if not self.is_restoring:
+            self._write_record(facts | {"versions": library_versions()})
+        elif self.work != self.path:
+            written = set(filter(Path.is_file, self.work.rglob("*")))
+            remove(self.work, written - set(matching(self.work, self._lost)))
+        if self.work != self.path:
+            replace_files(self.path, self._replaced)
+            self.work = self.path
+
+    def _write_record(self, facts: Record) -> None:
         written = matching(self.work, self.record["files"])
         facts["files"] = [glob.escape(path.relative_to(self.work).as_posix()) for path in written]
         marker = self.work / (STARTED if (self.work / STARTED).exists() else DONE)
         write_json(marker, self.record | facts)
         marker.replace(self.work / DONE)
-        if self.work != self.path:
-            replace_files(self.path, self._replaced)
-            self.work = self.path
 
     def _work_in(self, folder: Path) -> bool:
         """Whether the run in a folder has written anything that took time."""
@@ -204,12 +249,6 @@ class RunDirectory:
             if path.resolve() in self._reads:
                 raise InputError(f"{path} is an input, and this run would replace it. Choose another --output_dir.")
 
-    def _is_stale(self, earlier: Record) -> bool:
-        """Whether a finished run shows its members wrongly, or has lost results that can be had without training."""
-        lost = [name for name in earlier["files"] if not (name.startswith("checkpoint-") or any(self.path.glob(name)))]
-        needs_training = any(fnmatch(name, pattern) for name in lost for pattern in (*SAVED_MODEL, *ADAPTER_FILES))
-        return (bool(lost) and not needs_training) or earlier.get("members") != self.record.get("members")
-
     def _is_edited(self, earlier: Record) -> bool:
         return bool(earlier) and earlier["code"]["fingerprint"] != self.record["code"]["fingerprint"]
 
@@ -218,10 +257,15 @@ class RunDirectory:
             return None
         if earlier["stage"] != self.record["stage"]:
             return f"it is from {earlier['stage']}"
-        ignored = INCIDENTAL | MAY_CHANGE | (set() if earlier["is_finished"] else MAY_CHANGE_UNFINISHED)
-        for name, value in self.record["arguments"].items():  # A flag that only one of the two knows is no change.
-            if name not in ignored and earlier["arguments"].get(name, value) != value:
-                return f"--{name} was {earlier['arguments'][name]} and is now {value}"
+        then, now = (record["arguments"] | record["own_arguments"] for record in (earlier, self.record))
+        ignored = INCIDENTAL | MAY_CHANGE | OF_THE_DEVICE | (set(earlier["chosen"]) & set(self.record["chosen"]))
+        if not earlier["is_finished"]:  # Its remaining steps must have the size of those that it has taken.
+            ignored = (ignored | MAY_CHANGE_UNFINISHED) - {"global_batch_size"}
+        if then.get("global_batch_size") == now.get("global_batch_size"):
+            ignored |= {"per_device_train_batch_size"}
+        for name, value in now.items():  # A flag that only one of the two knows is no change.
+            if name not in ignored and then.get(name, value) != value:
+                return f"--{name} was {then[name]} and is now {value}"
         for name in {**earlier["inputs"], **self.record["inputs"]}:
             if earlier["inputs"].get(name) != self.record["inputs"].get(name):
                 return f"the input {name} has changed"

@@ -1,6 +1,7 @@
 """The files that a stage writes, and which of them are a checkpoint's weights. A run removes no others."""
 
 import glob
+import os
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
@@ -63,8 +64,15 @@ def checkpoints_in(directory: Path) -> list[Path]:
 
 
 def remove_checkpoint(folder: Path) -> None:
-    """Remove what `Trainer` wrote to a checkpoint's folder."""
-    remove(folder, matching(folder, [*IN_A_CHECKPOINT, CUT_SHORT]))
+    """Remove what `Trainer` wrote to a checkpoint's folder.
+
+    Each file is emptied first, since on Google Drive it goes to the trash and still counts. A link's bytes are kept.
+    """
+    files = matching(folder, [*IN_A_CHECKPOINT, CUT_SHORT])
+    for path in files:
+        if not path.is_symlink() and path.stat().st_nlink == 1:
+            os.truncate(path, 0)
+    remove(folder, files)
     if not any(folder.iterdir()):
         folder.rmdir()
 

@@ -36,6 +36,17 @@ READING_FLAGS = (
     "page_input",
     "max_windows",
 )
+# Those that decide how its logits become answers.
+ANSWERING_FLAGS = (
+    "max_answer_length",
+    "n_best_size",
+    "window_scores",
+    "null_score_diff_threshold",
+    "threshold_search",
+    "short_score",
+    "long_threshold",
+    "short_threshold",
+)
 
 
 @dataclass(frozen=True)
@@ -60,6 +71,11 @@ class SavedRun:
     def datasets(self) -> dict[str, list[str]]:
         """For each split, the names of the datasets that it has logits for."""
         return self.members[0].datasets if self.members else {split: self.record["datasets"][split] for split in SPLITS}
+
+    @property
+    def model_key(self) -> str:
+        """The same for all runs in which the same weights read in the same way, whichever questions they were given."""
+        return digest([self.record.get("weights_fingerprint"), [self.flags.get(name) for name in READING_FLAGS]])
 
     @cached_property
     def lineage(self) -> Lineage:
@@ -247,7 +263,8 @@ def open_definition(model: str | os.PathLike[str]) -> tuple[dict[str, Any], list
         return definition, _members_of(path, definition)
     run = SavedRun(name, read_record_if_any(path))
     tuned = read_json(path / "eval_results.json") if run.record and (path / "eval_results.json").exists() else {}
-    definition = {**run.flags, "method": "stack" if run.record.get("kind") == "pages" else "product"}
+    definition = {name: value for name, value in run.flags.items() if name in ANSWERING_FLAGS}
+    definition |= {"method": "stack" if run.record.get("kind") == "pages" else "product"}
     definition |= {"weights": [1.0], "word_weights": [1.0], "abstains": abstains(path)}
     for threshold in ("null_score_diff_threshold", "long_threshold", "short_threshold"):
         if definition.get(threshold) is None:

@@ -1,6 +1,6 @@
 """Bring what earlier releases have stored up to date, as it is read. All other code sees one format.
 
-Run format 1 is that of version 0.1. Format 2 also says `format_version` 1, but lists its files. Format 3 says 3.
+Run format 1 is that of version 0.1. Format 2 also says `format_version` 1, but lists its files. Later ones say theirs.
 """
 
 from pathlib import Path
@@ -43,9 +43,24 @@ EXPORTED = ["model_[0-9].onnx", "model_[0-9].onnx.data", "tokenizer_[0-9].json",
 
 
 def upgrade_record(record: Record, folder: Path) -> Record:
-    """The run.json or run.started.json of the run in `folder`, in format 3."""
-    if record["format_version"] >= 3:
-        return record
+    """The run.json or run.started.json of the run in `folder`, in today's format."""
+    if record["format_version"] < 3:
+        record = _to_format_3(record, folder)
+    return _to_format_4(record) if record["format_version"] < 4 else record
+
+
+def _to_format_4(record: Record) -> Record:
+    """Earlier runs do not say whether their precision was asked for, and have their processes among the inputs."""
+    flags, inputs = dict(record.get("arguments", {})), dict(record.get("inputs", {}))
+    processes = int(inputs.pop("number of processes", 1))
+    if "per_device_train_batch_size" in flags:
+        size = flags["per_device_train_batch_size"] * flags["gradient_accumulation_steps"] * processes
+        flags["global_batch_size"] = size if flags["do_train"] else None
+    chosen = ["global_batch_size"] if flags.get("precision") == "int8" else ["global_batch_size", "precision"]
+    return record | {"arguments": flags, "own_arguments": {}, "inputs": inputs, "chosen": chosen}
+
+
+def _to_format_3(record: Record, folder: Path) -> Record:
     flags, inputs = record.get("arguments", {}), record.get("inputs", {})
     datasets: dict[str, list[str]] = {"train": [], "eval": [], "predict": []}
     for split, _, name in (key.partition("/") for key in inputs if "/" in key):
@@ -78,8 +93,8 @@ def upgrade_record(record: Record, folder: Path) -> Record:
         "arguments": _without_old_cut(LATER_FLAGS | flags),
         "abstains": bool(record.get("abstains") or flags.get("version_2_with_negative") or had_threshold),
     }
-    if is_summary:  # Its tables are from rules that no longer hold, so the same command writes them again.
-        changes["members"] = {}
+    if is_summary and "members" in record:  # Format 2 calls a compared run a baseline too.
+        changes["members"] = None
     if record.get("stage") == "export" and "versions" not in record:
         changes["files"] = EXPORTED
     return defaults | record | changes

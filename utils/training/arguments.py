@@ -2,11 +2,12 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, is_dataclass
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, cast
 
+import torch
 from transformers import HfArgumentParser, TrainingArguments
 
 from ..command_line import Arguments, Flags, Parser, all_flags, build
@@ -14,7 +15,7 @@ from ..data.splits import FILE_FLAGS, DataArguments
 from ..errors import InputError, logger
 from ..models.arguments import ModelArguments, WindowArguments
 from ..models.batching import CPU_MICRO_BATCH_TOKENS
-from ..models.hardware import choose_precision, on_cpu
+from ..models.hardware import check_has_kernels, choose_precision, on_cpu
 from ..pages.scoring import AnswerArguments
 from ..pages.splits import PAGE_ONLY_FLAGS, PageArguments, data_holds_pages
 from ..postprocess.decoding import DecodingArguments
@@ -29,12 +30,17 @@ from .flags import (
     SHARED_FLAGS,
     AdapterArguments,
     AveragingArguments,
+    ExpertArguments,
     RunArguments,
     SamplingArguments,
     TeacherArguments,
 )
 
 VALIDATIONS = 4
+# transformers has renamed this flag within the versions that the package allows.
+RECOMPUTING_FLAG = (
+    "activation_checkpointing" if hasattr(TrainingArguments, "activation_checkpointing") else "gradient_checkpointing"
+)
 # The paper's baseline moves windows of 512 tokens by about 128, and trains on one in fifty of those without an answer.
 WHOLE_PAGES = {"max_seq_length": 512, "doc_stride": 368, "empty_window_rate": 0.02}
 
@@ -55,11 +61,13 @@ class StageArguments:
     averaging: AveragingArguments
     adapters: AdapterArguments
     distilling: TeacherArguments
-    flags: Flags  # All of them by name, as run.json has them.
+    flags: Flags  # All of those by name, as run.json has them.
+    own_flags: Flags  # Those of the groups that you have added to a script. No stage takes them for its own.
+    chosen: Sequence[str]  # The flags whose values were left to the machine.
 
     def group(self, dataclass: type[Arguments]) -> Arguments:
         """Any group of the script's FLAGS, such as one that you have added."""
-        return build(dataclass, self.flags)
+        return build(dataclass, self.flags | self.own_flags)
 
     @property
     def splits(self) -> set[str]:
@@ -140,7 +148,14 @@ def resolve_defaults(
     given: Flags, defaults: Mapping[str, Any], own: Sequence[type], wanted: set[str]
 ) -> StageArguments:
     """Fill in what the user left out, for a stage that runs the `wanted` splits."""
-    flags = {**SHARED_DEFAULTS, **defaults, **given}
+    groups = {group.name: cast(type, group.type) for group in fields(StageArguments) if is_dataclass(group.type)}
+    del groups["training"]
+    own_flags = all_flags(
+        [group for group in own if group not in (*groups.values(), ExpertArguments)], {**defaults, **given}
+    )
+    flags = {name: value for name, value in {**SHARED_DEFAULTS, **defaults, **given}.items() if name not in own_flags}
+    asks_precision = given.get("precision", "auto") != "auto" or bool({"bf16", "fp16"} & set(given))
+    asks_batch = bool(given.get("global_batch_size")) and "per_device_train_batch_size" not in given
     if not flags.get("output_dir"):
         raise InputError("--output_dir is needed: the directory that this stage writes, such as runs/first.")
     if flags.get("forecast_dir"):  # No earlier stage has run, so the model that it starts from stands in for its own.
@@ -165,22 +180,40 @@ def resolve_defaults(
     flags |= _hardware_defaults(flags)
     _check_trainer_flags(flags)
     training = _training_arguments(flags)
-    groups = {
-        group.name: cast(type, group.type)
-        for group in fields(StageArguments)
-        if group.name not in ("training", "flags")
-    }
+    if asks_batch:
+        _share_out_batch(training, flags["global_batch_size"])
+    flags["global_batch_size"] = global_batch_size(training) if training.do_train else None
     return StageArguments(
         **{name: build(group, flags) for name, group in groups.items()},
         training=training,
-        flags=all_flags([*groups.values(), *own], flags) | training.to_dict(),
+        flags=all_flags([*groups.values(), ExpertArguments], flags) | training.to_dict(),
+        own_flags=own_flags,
+        chosen=[
+            name for name, asked in (("precision", asks_precision), ("global_batch_size", asks_batch)) if not asked
+        ],
     )
+
+
+def global_batch_size(training: TrainingArguments) -> int:
+    """The windows of one step, in all processes together."""
+    return training.train_batch_size * training.world_size * training.gradient_accumulation_steps
+
+
+def _share_out_batch(training: TrainingArguments, size: int) -> None:
+    parts = training.world_size * training.gradient_accumulation_steps
+    if size % parts:
+        raise InputError(
+            f"--global_batch_size {size} cannot be cut into {parts} equal parts, one for each process and accumulation "
+            "step. Use fewer processes, or set another size with --per_device_train_batch_size."
+        )
+    training.per_device_train_batch_size = size // parts
 
 
 def _training_arguments(flags: Flags) -> TrainingArguments:
     training = build(TrainingArguments, flags | {"remove_unused_columns": False})
     # Without --bf16 or --fp16, this would be the launcher's, whatever --precision says.
     training.mixed_precision = flags["precision"] if flags["bf16"] or flags["fp16"] else "no"
+    check_has_kernels(training.device)
     if training.n_gpu > 1:
         raise InputError(
             f"There are {training.n_gpu} GPUs and one process. Start the script with `accelerate launch` to use them "
@@ -214,7 +247,7 @@ def _hardware_defaults(flags: Flags) -> Flags:
         "bf16": precision == "bf16",
         "fp16": precision == "fp16",
         "max_piece_tokens": 0 if flags.get("pad_to_max_length") else micro_batch_tokens,
-        "packing": flags.get("packing", not cpu) and not flags.get("pad_to_max_length"),
+        "packing": flags.get("packing", not cpu and torch.cuda.is_available()) and not flags.get("pad_to_max_length"),
     }
 
 

@@ -133,6 +133,12 @@ class RunArguments:
             "help": "auto takes the fastest float that the hardware does natively. int8 is for CPU inference.",
         },
     )
+    global_batch_size: int | None = field(
+        default=None,
+        metadata={
+            "help": "Windows in a step, however many processes share them. --per_device_train_batch_size overrides it."
+        },
+    )
     empty_window_rate: float = field(
         default=1.0, metadata={"help": "Share of the windows without the answer that each epoch draws to train on."}
     )
@@ -147,7 +153,7 @@ class RunArguments:
     packing: bool | None = field(
         default=None,
         metadata={
-            "help": "Train on rows of several windows each. The result is the same. If not given, only on a GPU."
+            "help": "Train on rows of several windows each. The result is the same. If not given, only with CUDA."
         },
     )
     keep_checkpoints: bool = field(
@@ -188,7 +194,7 @@ class RunArguments:
     max_windows: int | None = field(default=None, metadata={"main": True, "help": MAX_WINDOWS_HELP})
 
     def __post_init__(self) -> None:
-        check_range(self, "max_windows", least=1)
+        check_range(self, "max_windows", "global_batch_size", least=1)
         check_range(self, "empty_window_rate", least=0, most=1)
         check_range(self, "max_piece_tokens", least=0)
 

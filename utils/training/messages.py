@@ -46,7 +46,8 @@ def _long_answers(windows: Windows, max_answer_length: int) -> int:
 
 def warn_of_long_answers(windows: Windows, max_answer_length: int) -> None:
     """Warn if many gold answers are longer than any prediction may be."""
-    share = _long_answers(windows, max_answer_length) / len(windows.questions)
+    answerable = sum(bool(example.answers) for example in windows.questions.examples)
+    share = _long_answers(windows, max_answer_length) / max(answerable, 1)
     if share > MANY_LONG_ANSWERS:
         logger.warning(
             f"{windows.questions.name}: {share:.0%} of the gold answers are longer than --max_answer_length "
@@ -71,6 +72,7 @@ def last_words(record: Mapping[str, Any], arguments: StageArguments, output: Pat
 
 
 def _next_step(stage: str, arguments: StageArguments, output: Path, for_pages: bool) -> tuple[str, str]:
+    trust = ["--trust_remote_code"] if arguments.model.trust_remote_code else []
     sources = arguments.data.sources("train", arguments.model.cache_dir) if arguments.training.do_train else []
     if stage == "run_multidataset.py" and len(sources) > 1:
         name = sources[0].name
@@ -84,10 +86,10 @@ def _next_step(stage: str, arguments: StageArguments, output: Path, for_pages: b
         words = _as_words(flags | {"output_dir": output.with_name(f"{output.name}_experts") / name})
         return (
             f"fine-tune an expert, and then likewise for {some_of([each.name for each in sources[1:]])}",
-            next_command("expert", *words),
+            next_command("expert", *trust, *words),
         )
     if stage == "run_distill.py" or not arguments.scored_splits:
-        return "ask a question", next_command("answer", "--model", output, *EXAMPLE_QUESTION)
+        return "ask a question", next_command("answer", "--model", output, *trust, *EXAMPLE_QUESTION)
     combiner, flag = ("quesbelm", "--readers") if for_pages else ("ensemble", "--experts")
     command = next_command(combiner, flag, output, "--output_dir", f"{output}_report")
     return "make a report, to which you can add other runs", command

@@ -11,7 +11,7 @@ from ..models.adapters import has_adapter
 from ..models.window_tables import Windows
 from ..reporting.forecasts import free_disk, size_text
 from ..storage.saved_runs import SPLITS
-from .arguments import StageArguments
+from .arguments import StageArguments, global_batch_size
 from .page_shards import PageShards
 from .sampling import MixtureSampler
 from .stage import Run
@@ -21,7 +21,7 @@ LEAST_BYTES_A_TOKEN = 6  # Two offsets and two logits, once they are compressed.
 
 def steps_of(training: TrainingArguments, epoch_windows: float) -> tuple[int, int]:
     """The steps of an epoch, and of all the training."""
-    size = training.train_batch_size * training.world_size * training.gradient_accumulation_steps
+    size = global_batch_size(training)
     an_epoch = math.ceil(epoch_windows / size)
     if not an_epoch:
         return 0, 0

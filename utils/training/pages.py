@@ -20,7 +20,7 @@ from ..pages.draws import Selection, TrainingDraw
 from ..pages.splits import read_page_splits
 from ..storage.forecasts import read_forecasts
 from ..storage.upgrades import page_input_of
-from .arguments import StageArguments
+from .arguments import StageArguments, global_batch_size
 from .preparing import cached_windows, check_best_metric
 from .sampling import MixtureSampler, Pool, RedrawnPool, at_most, bootstrap_counts
 
@@ -95,7 +95,7 @@ def draw_training_windows(
 
     positives, (gold,) = cut("positives", [draw.positives])
     size = len(_epoch_pool(positives, gold, 0, arguments))
-    step = training.train_batch_size * training.world_size * training.gradient_accumulation_steps
+    step = global_batch_size(training)
     by_steps = training.max_steps / math.ceil(2 * size * pages.scale / step)
     drawn = draw.negatives(math.ceil(by_steps if training.max_steps > 0 else training.num_train_epochs))
     if not drawn:

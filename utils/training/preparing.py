@@ -19,7 +19,7 @@ from ..models.window_tables import Windows, build_windows
 from ..models.windows import Windower
 from ..storage.saved_runs import abstains
 from ..storage.upgrades import page_input_of, upgrade_inputs, was_begun_by_version_0_1
-from .arguments import StageArguments
+from .arguments import RECOMPUTING_FLAG, StageArguments
 
 
 def _set_up_process(arguments: StageArguments) -> None:
@@ -44,7 +44,7 @@ def load_starting_checkpoint(arguments: StageArguments, for_pages: bool = False,
     with_head = None if arguments.averaging.average_with and not (for_pages or training.do_train) else for_pages
     is_old = not arguments.run.overwrite_output_dir and was_begun_by_version_0_1(Path(str(training.output_dir)))
     checkpoint = load_checkpoint(
-        replace(arguments.model, model_name_or_path=name),
+        replace(arguments.model, model_name_or_path=other, model_revision="main") if other else arguments.model,
         arguments.windows.max_seq_length,
         training.do_train,
         with_head,
@@ -52,11 +52,14 @@ def load_starting_checkpoint(arguments: StageArguments, for_pages: bool = False,
     )
     if is_old:  # It goes on as it began.
         upgrade_inputs(checkpoint.model.config, checkpoint.tokenizer)
+    if training.device.type == "mps" and arguments.model.freeze_layers is not None:
+        # Where no gradient is needed, Apple's fused attention takes over, and it has no dropout.
+        checkpoint.model.set_attn_implementation("eager")
     if for_pages:
         _check_page_input(checkpoint.model, arguments)
     if training.gradient_checkpointing and not checkpoint.model.supports_gradient_checkpointing:
         raise InputError(
-            f"{checkpoint.model.config.model_type} models cannot do --gradient_checkpointing. "
+            f"{checkpoint.model.config.model_type} models cannot do --{RECOMPUTING_FLAG}. "
             "To save memory, lower --max_piece_tokens."
         )
     if rank := arguments.adapters.lora_rank:
@@ -110,4 +113,4 @@ def cached_windows(questions: QuestionSet, windower: Windower, arguments: StageA
 def make_collator(checkpoint: Checkpoint, arguments: StageArguments) -> Collator:
     """What pads windows into batches, as the flags ask."""
     length = arguments.windows.max_seq_length if arguments.run.pad_to_max_length else None
-    return checkpoint.collator(length, arguments.run.every_occurrence)
+    return checkpoint.collator(length, arguments.run.every_occurrence, arguments.training.device)

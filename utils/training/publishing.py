@@ -16,7 +16,7 @@ from ..files import write_text
 from ..reporting.tables import as_text
 from ..storage.run_directory import read_record
 from ..storage.run_files import ADAPTER_BASE, ADAPTER_CONFIG, ADAPTER_WEIGHTS, MODEL_FILES, matching
-from .arguments import StageArguments
+from .arguments import StageArguments, global_batch_size
 
 TAG = "qa-experts"
 
@@ -43,7 +43,7 @@ def model_card(name: str, arguments: StageArguments, record: Mapping[str, Any], 
     facts = [f"Starts from the mean of {', '.join(names)}." if len(names) > 1 else f"Starts from {names[0]}."]
     if training.do_train:
         length = f"{training.max_steps} steps" if training.max_steps > 0 else f"{training.num_train_epochs:g} epochs"
-        batch = training.train_batch_size * training.world_size * training.gradient_accumulation_steps
+        batch = global_batch_size(training)
         facts.append(
             f"Trained on {', '.join(trained_on)} for {length}, with batches of {batch}, "
             f"a learning rate of {training.learning_rate:g} and seed {training.seed}."

@@ -49,7 +49,7 @@ def find_progress(model: Any, training: TrainingArguments, directory: Path) -> P
         return Progress(is_saved=True)
     if training.resume_from_checkpoint or training.save_only_model:
         return Progress(training.resume_from_checkpoint)
-    newest = _newest_whole_checkpoint(directory, training.world_size) if training.process_index == 0 else None
+    newest = _newest_whole_checkpoint(directory, training) if training.process_index == 0 else None
     if not (newest := broadcast_object_list([newest])[0]):
         return Progress()
     logger.info(f"Resuming from {newest}.")
@@ -70,9 +70,9 @@ def save_trained(trainer: QuestionAnsweringTrainer, directory: Path) -> str:
     fingerprint = save_weights(trainer, directory)
     if trainer.is_world_process_zero():
         summary = next((entry for entry in reversed(state.log_history) if "train_loss" in entry), {})
-        write_json(
-            directory / TRAINED, {key: summary[key] for key in summary if key != "step"} | {"epoch": state.epoch}
-        )
+        results = {key: summary[key] for key in summary if key != "step"}
+        skipped = sum(entry.get("skipped_steps", 0) for entry in state.log_history)
+        write_json(directory / TRAINED, results | {"epoch": state.epoch, "skipped_steps": skipped})
     return fingerprint
 
 
@@ -140,24 +140,25 @@ class StopOnSigterm(TrainerCallback):
         raise SystemExit(128 + signal.SIGTERM)
 
 
-def _newest_whole_checkpoint(directory: Path, processes: int) -> str | None:
+def _newest_whole_checkpoint(directory: Path, training: TrainingArguments) -> str | None:
     """Also removes newer ones that were cut short: Trainer would keep them, and drop a whole one."""
     for path in reversed(checkpoints_in(directory)):
-        if _is_whole(path, processes):
+        if _is_whole(path, training.train_batch_size * training.world_size):
             return str(path)
         remove_checkpoint(path)
     return None
 
 
-def _is_whole(path: Path, processes: int) -> bool:
+def _is_whole(path: Path, batch_size: int) -> bool:
+    """`batch_size` is that of all processes together. The checkpoint may be from more or fewer of them."""
     try:
-        TrainerState.load_from_json(str(path / STATE))
+        state = TrainerState.load_from_json(str(path / STATE))
         for weights in weight_files(path):
             with safe_open(weights, "pt"):
                 pass
     except (OSError, ValueError, SafetensorError):
         return False
-    generators = list(path.glob("rng_state*.pth"))
+    generators, processes = list(path.glob("rng_state*.pth")), batch_size // (state.train_batch_size or batch_size)
     # torch.save writes a zip archive, whose directory comes last.
     archives = [path / "optimizer.pt", path / "scheduler.pt", *generators]
-    return bool(weight_files(path)) and len(generators) == processes and all(map(zipfile.is_zipfile, archives))
+    return bool(weight_files(path)) and len(generators) >= processes and all(map(zipfile.is_zipfile, archives))

@@ -77,6 +77,10 @@ class SavingTrainer(Trainer):
     def _load_from_checkpoint(self, resume_from_checkpoint: str, model: Any = None) -> None:
         restore_weights(self.model, Path(resume_from_checkpoint))
 
+    def _load_scaler(self, checkpoint: str | None) -> None:
+        if self.accelerator.scaler:  # The checkpoint may be from a device that used fp16, where this one does not.
+            super()._load_scaler(checkpoint)
+
     def _load_best_model(self) -> None:
         self.accelerator.wait_for_everyone()
         restore_weights(self.model, Path(str(self.state.best_model_checkpoint)))

@@ -8,10 +8,11 @@ from typing import Any
 
 from accelerate.utils import broadcast_object_list
 
+from ..data.near_copies import SeenPassages
 from ..data.sources import resolve_sources
 from ..errors import InputError, close_standard_output, logger
 from ..files import relative_path, write_text
-from ..models.checkpoints import Checkpoint
+from ..models.checkpoints import Checkpoint, restore_weights
 from ..models.hardware import attention_for_any_length
 from ..models.window_tables import Windows
 from ..postprocess.combiner import Answers, hold_out
@@ -128,16 +129,16 @@ class Run:
             results, marks = (self.answers.results, self.answers.marks) if self.answers else ({}, {})
             if self.tables and TABLES in self.directory.record["files"]:
                 write_text(self.path / TABLES, markdown(self.tables))
-            if arguments.saves_model:
+            if arguments.saves_model and not self.directory.is_restoring:
                 card = model_card(self.name, arguments, self.directory.record, markdown(self.tables))
                 write_model_card(card, self.path, self.directory.path)
                 if arguments.training.push_to_hub:
                     self.facts["pushed_to"] = upload_model(arguments, self.name, self.path, card)
-            if arguments.training.do_train and not arguments.run.keep_checkpoints:
+            if arguments.training.do_train and not (arguments.run.keep_checkpoints or self.directory.is_restoring):
                 for folder in checkpoints_in(self.path):
                     remove_checkpoint(folder)
             facts = self.facts | {"links": self._links(), "weights_fingerprint": self.weights}
-            self.directory.finish(**facts, marks={"model": marks}, hardware=describe_hardware(arguments))
+            self.directory.finish(**facts, marks={"model": marks})
             table = stage_table(self.names, results, marks, " ".join(filter(None, self.notes)))
             try:
                 print(last_words(self.directory.record, arguments, self.path, table), flush=True)
@@ -175,19 +176,20 @@ def open_run(
         base_on_the_hub(arguments)
     inputs = {f"{split}/{dataset.name}": dataset.fingerprint for split in splits for dataset in splits[split]}
     inputs |= {**(other_inputs or {}), "model": checkpoint.fingerprint, **checkpoint.averaged_with}
-    if training.do_train and training.world_size > 1:  # It sets the size of a step.
-        inputs["number of processes"] = str(training.world_size)
     names = {split: [dataset.name for dataset in splits[split]] for split in splits}
     files = files_of_stage(names, arguments.saves_model, is_summary=False)
     files += ADAPTER_FILES if arguments.adapters.lora_rank else ()
     reads = _input_files(arguments)
     output, lineage = Path(str(training.output_dir)), lineage_after(arguments, splits, teachers)
-    with RunDirectory(output, stage, arguments.flags, inputs, files, reads, resumes=True) as directory:
+    with RunDirectory(
+        output, stage, arguments.flags, inputs, files, reads, True, arguments.own_flags, arguments.chosen
+    ) as directory:
         # What the run will have seen is recorded first, since it also holds for the checkpoints of a killed run.
         directory.record |= {
             "kind": "pages" if "score" in splits else "questions",
             "datasets": names,
             "scored_on": inputs,
+            "hardware": describe_hardware(arguments),
         }
         directory.record["lineage"] = {"datasets": sorted(lineage.datasets), "few_shot": lineage.few_shot}
         directory.record["abstains"] = _abstains(arguments, splits)
@@ -199,16 +201,17 @@ def open_run(
         if needed and run.writes:
             lineage.write(run.path)
             for dataset in [*splits["eval"], *splits["predict"]]:  # Said now, since training may take hours.
-                if leaked := sum(key in lineage.trained for key in dataset.passage_keys):
+                if leaked := lineage.trained.holds(dataset).sum():
                     logger.warning(
                         f"{dataset.name}: {leaked:,} questions are on passages that the model is trained on."
                     )
             if arguments.saves_model and training.push_to_hub:
                 create_repository(training, run.name)  # A wrong token must show before training.
-        if needed and training.do_train:
-            run.progress = find_progress(checkpoint.model, training, run.path)
-        elif needed and arguments.saves_model and (run.path / DONE).exists():  # It only writes lost results again.
+        if needed and arguments.saves_model and (run.path / DONE).exists():  # It only writes lost results again.
+            restore_weights(checkpoint.model, run.path)
             run.progress = Progress(is_saved=True)
+        elif needed and training.do_train:
+            run.progress = find_progress(checkpoint.model, training, run.path)
         with attention_for_any_length():
             yield run
 
@@ -224,10 +227,8 @@ def _abstains(arguments: StageArguments, splits: Mapping[str, Sequence[Any]]) ->
 def lineage_after(arguments: StageArguments, splits: Mapping[str, Sequence[Any]], teachers: Sequence[str]) -> Lineage:
     """The labelled data behind a stage's answers: its own, and that of its starting models, teachers and ranker."""
     chosen_on = splits["eval"] if arguments.training.load_best_model_at_end else []
-    keys = (frozenset(key for dataset in part for key in dataset.passage_keys) for part in (splits["train"], chosen_on))
-    lineage = Lineage(
-        frozenset(dataset.name for dataset in [*splits["train"], *chosen_on]), arguments.run.few_shot, *keys
-    )
+    names = frozenset(dataset.name for dataset in [*splits["train"], *chosen_on])
+    lineage = Lineage(names, arguments.run.few_shot, SeenPassages.of(splits["train"]), SeenPassages.of(chosen_on))
     earlier = [arguments.model.model_name_or_path, *arguments.averaging.average_with, arguments.pages.candidates_from]
     for model in filter(None, [*earlier, *teachers]):
         lineage |= replace(lineage_of(model), overlaps=frozenset())  # Those name datasets of that other run.

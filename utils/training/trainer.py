@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from accelerate.utils import gather_object
+from accelerate.utils import GradScalerKwargs, gather_object
 from torch import Tensor, nn
 from tqdm.auto import tqdm
 
-from ..errors import DivergedError, OutOfMemoryError
+from ..errors import DivergedError, OutOfMemoryError, counted, logger
 from ..models.batching import Batch, lengths_of, split_batch
 from ..models.checkpoints import logits_function, model_logits
 from ..models.dropout import CheapDropout
@@ -19,9 +19,14 @@ from ..models.inference import by_question, inference_batches, window_outputs
 from ..models.packing import can_pack, packed
 from ..models.window_tables import Windows
 from ..storage.logits import DatasetLogits
+from .arguments import RECOMPUTING_FLAG
 from .losses import Loss, usual_loss, window_losses
 from .sampling import MixtureSampler
 from .saving import SavingTrainer
+
+# fp16 multiplies the loss by a scale, and skips a step whose gradients then overflow. From torch's 65,536, the first
+# steps are lost. This one leaves room for gradients of 64, and doubles after every 2,000 steps without an overflow.
+FIRST_LOSS_SCALE = 1024.0
 
 
 class QuestionAnsweringTrainer(SavingTrainer):
@@ -56,6 +61,8 @@ class QuestionAnsweringTrainer(SavingTrainer):
         self.packing = packing and not self.args.torch_compile and can_pack(self.model)
         self.loss_is_scaled_for_ga = False
         self._first_bad_step = torch.zeros((), dtype=torch.long, device=self.args.device)  # 0 while all are finite.
+        self._overflows = torch.zeros((), dtype=torch.long, device=self.args.device)  # Steps that fp16 has skipped.
+        self._counted_step = 0
         self._validated: dict[int, list[DatasetLogits]] = {}
 
     def train(self, *words: Any, **options: Any) -> Any:
@@ -67,8 +74,13 @@ class QuestionAnsweringTrainer(SavingTrainer):
             raise OutOfMemoryError(
                 f"The device has run out of memory. Start the same command with --max_piece_tokens {tokens}, which "
                 "runs each batch in parts and changes no result. If even one window does not fit, add "
-                "--gradient_checkpointing, or take a smaller model."
+                f"--{RECOMPUTING_FLAG}, or take a smaller model."
             ) from None
+
+    def release_training_data(self) -> None:
+        """Let go of the training windows. Windows removes no file while it is mapped."""
+        self.train_dataset = self.callback_handler.train_dataloader = None
+        self.accelerator._dataloaders.clear()
 
     def _get_train_sampler(self, train_dataset: Any = None) -> Any:
         return self.sampler
@@ -98,17 +110,35 @@ class QuestionAnsweringTrainer(SavingTrainer):
                 "Lower --learning_rate, try --precision fp32, or check a loss that you have changed."
             )
 
+    def _build_accelerator_args(self, **kwargs: Any) -> dict[str, Any]:
+        options = super()._build_accelerator_args(**kwargs)
+        options["kwargs_handlers"].append(GradScalerKwargs(init_scale=FIRST_LOSS_SCALE))
+        return options
+
+    def _note_skipped_steps(self) -> None:
+        """Put the count into the log, which checkpoints keep."""
+        if count := int(self._overflows):
+            logger.warning(f"fp16 has skipped {counted(count, 'steps')} whose gradients overflowed.")
+            self.state.log_history.append({"skipped_steps": count, "step": self.state.global_step})
+            self._overflows.zero_()
+
     def _maybe_log_save_evaluate(self, *words: Any, **options: Any) -> None:
-        control = self.control
+        control, grad_norm = self.control, words[1]
+        if self.accelerator.scaler and grad_norm is not None and self._counted_step != self.state.global_step:
+            self._overflows += ~torch.as_tensor(grad_norm).isfinite()
+            self._counted_step = self.state.global_step  # An epoch's last step comes here twice.
         if control.should_log or control.should_save or control.should_evaluate or control.should_training_stop:
             self._check_losses()
+            self._note_skipped_steps()
         super()._maybe_log_save_evaluate(*words, **options)
 
     def compute_loss(
         self, model: nn.Module, inputs: Batch, return_outputs: bool = False, num_items_in_batch: Any = None
     ) -> Any:
         """A micro-batch's part of the mean loss over the `num_items_in_batch` windows of its batch."""
-        with self._dropout(), packed(self.model, lengths_of(inputs)) if self.packing else nullcontext():
+        packing = packed(self.model, lengths_of(inputs)) if self.packing else nullcontext()
+        # accelerate autocasts only the outermost `forward`, which an adapter's model is called without.
+        with self.accelerator.autocast(), self._dropout(), packing:
             logits = model_logits(model, inputs)
         loss = window_losses(self.loss, *logits, inputs).sum() / (num_items_in_batch or len(inputs["input_ids"]))
         return (loss, logits) if return_outputs else loss

@@ -72,6 +72,7 @@ class Trial:
         self._trainer.remove_callback(ProgressCallback)
         if sampler:
             self._trainer.train()
+        self._trainer.release_training_data()
         if run.precision == "int8":
             self.checkpoint.to_int8()
         return float(np.diff(timer.ends[1:]).mean()) if sampler else 0.0
