@@ -92,7 +92,7 @@ def test_own_flags_and_a_column_for_each_token(tiny_model, tmp_path, monkeypatch
     main(command(**flags, output_dir=tmp_path / "plain"))
     taught, plain = (load(tmp_path / name / "train_results.json")["train_loss"] for name in ("taught", "plain"))
     assert taught - plain == pytest.approx(3**2, abs=0.5)  # The tiny model's logits are near 0.
-    assert load(tmp_path / "taught/run.json")["arguments"]["teacher_logit"] == 3
+    assert load(tmp_path / "taught/run.json")["own_arguments"]["teacher_logit"] == 3
     with pytest.raises(InputError, match=r"--teacher_logit was 0\.0 and is now 1\.0"):
         main(command(**flags, teacher_logit=1, output_dir=tmp_path / "plain"))
 

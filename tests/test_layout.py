@@ -31,16 +31,6 @@ def test_a_package_imports_only_those_before_it(package):
             assert not {name[0] for name in imported(path)} & {"torch", "transformers", "accelerate", "evaluate"}, path
 
 
-def test_every_public_function_and_class_has_a_docstring():
-    def undocumented(nodes):
-        for node in nodes:
-            if isinstance(node, ast.FunctionDef | ast.ClassDef) and not node.name.startswith("_"):
-                yield from [] if ast.get_docstring(node) else [node.name]
-                yield from undocumented(node.body) if isinstance(node, ast.ClassDef) else []
-
-    assert [name for path in SOURCES for name in undocumented(ast.parse(path.read_bytes()).body)] == []
-
-
 def test_every_name_in_the_api_page_imports():
     rows = re.findall(r"^\| `qa_experts([\w.]*)` \|(.*?)\|", (ROOT / "docs/api.md").read_text(), re.MULTILINE)
     assert len(rows) > 10

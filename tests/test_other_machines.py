@@ -3,13 +3,14 @@
 import io
 import os
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 import torch
 import transformers
-from helpers import ENCODERS, PAGES, SAMPLE, SMALL, flat, load, run, write_lines
+from helpers import ENCODERS, PAGES, ROOT, SAMPLE, SMALL, flat, load, run, write_lines
 from stand_ins import (
     OneDevice,
     cut_the_network,
@@ -276,3 +277,9 @@ def test_a_model_that_cannot_be_fetched_may_need_a_login(monkeypatch):
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     with pytest.raises(InputError, match="hf auth login"):
         Reader("someone/private-reader")
+
+
+def test_a_search_does_not_start_jax(tmp_path):
+    (tmp_path / "jax.py").write_text("raise SystemExit('JAX would take most of the GPU.')")
+    search = "from utils import DocumentIndex; assert DocumentIndex({'a': 'Mira won.'}).best('Mira', 1)"
+    subprocess.run([sys.executable, "-c", search], env=os.environ | {"PYTHONPATH": f"{tmp_path}:{ROOT}"}, check=True)

@@ -12,9 +12,10 @@ import run_ensemble
 import run_expert
 from utils import InputError, Reader
 from utils.data import passages
+from utils.data.bm25 import BM25, TermCounts
 from utils.data.examples import Example
 from utils.data.formats import read_questions
-from utils.data.passages import PassageRanker, PassageSize, cut_passages, gold_answers_kept, with_best_passages
+from utils.data.passages import PassageSize, cut_passages, gold_answers_kept, with_best_passages
 from utils.data.sources import Source
 from utils.models import tokenizing
 from utils.postprocess.combining import PRODUCT
@@ -41,7 +42,7 @@ def test_passages_cover_every_character_that_is_no_space(text, length, data):
 
 def test_the_scores_are_those_of_the_bm25_formula():
     texts = ["red fox red", "blue fox jumps over it", "green frog", "red frog sits"]
-    numbers, scores = PassageRanker.build(texts).best("Which red frog?", 4)
+    numbers, scores = BM25([TermCounts.of(texts[:1]), TermCounts.of(texts[1:])]).best("Which red frog?", 4)
 
     def by_hand(text):
         counts, mean = Counter(text.split()), sum(len(each.split()) for each in texts) / 4
@@ -122,10 +123,10 @@ def test_training_reads_every_window(save_logits, tmp_path):
 
 
 def test_a_context_is_indexed_once_and_the_tokenizer_built_once(tiny_model, monkeypatch):
-    reader, built, build = Reader(tiny_model(), precision="fp32"), [], PassageRanker.build
+    reader, built = Reader(tiny_model(), precision="fp32"), []
     whole = reader("Who won?", CONTEXT * 3)
     monkeypatch.setattr(tokenizing, "Tokenizer", None)
-    monkeypatch.setattr(passages.PassageRanker, "build", lambda texts: built.append(1) or build(texts))
+    monkeypatch.setattr(passages, "BM25", lambda parts: built.append(1) or BM25(parts))
     reader(["Who won?", "What is sold?"], CONTEXT * 3, max_windows=1)
     reader("Where?", CONTEXT * 3, max_windows=2)
     assert len(built) == 1 and reader("Who won?", CONTEXT * 3, max_windows=99) == whole

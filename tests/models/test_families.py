@@ -159,7 +159,7 @@ def test_big_birds_logits_do_not_depend_on_padding(tokenizer_of, tmp_path):
 
 def test_gradient_checkpointing_is_refused_by_family(training, tokenizer_of, tmp_path):
     folder = saved_with_tokenizer(tiny("mpnet"), tokenizer_of("bert"), tmp_path / "mpnet")
-    with pytest.raises(InputError, match="mpnet models cannot do --gradient_checkpointing"):
+    with pytest.raises(InputError, match="mpnet models cannot do --activation_checkpointing"):
         run(run_expert, **training | {"model_name_or_path": folder}, gradient_checkpointing=True)
 
 

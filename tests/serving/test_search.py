@@ -106,7 +106,7 @@ def test_the_index_is_built_once_and_follows_the_files(folder, monkeypatch):
     read, index = [], DocumentIndex(folder)
     monkeypatch.setattr(document_index, "read_document", lambda path, _: read.append(path.name) or read_document(path))
     with monkeypatch.context() as patch:
-        patch.setattr(document_index.PassageRanker, "build", None)
+        patch.setattr(document_index, "cut_sections", None)
         cached = DocumentIndex(folder)
         for word in ("pump", "boiler"):
             assert cached.best(word, 1)[0][1:] == index.best(word, 1)[0][1:]

@@ -33,7 +33,7 @@ def test_a_stored_combination_is_kept(stored, monkeypatch, caplog, name):
     assert before.items() <= contents(stored).items()
 
 
-@pytest.mark.parametrize(("bundle", "model"), [("bundle_1", "format_2/routed"), ("bundle_2", "format_3/ensemble")])
+@pytest.mark.parametrize(("bundle", "model"), [("bundle_1", "format_2/one"), ("bundle_2", "format_3/ensemble")])
 def test_a_stored_bundle_is_kept(stored, caplog, bundle, model):
     before = contents(stored)
     run(export, model=stored / model, output_dir=stored / bundle)

@@ -152,6 +152,6 @@ def test_an_index_that_cannot_be_saved_leaves_the_old_one_and_only_its_user_can_
     before = contents(cache)
     assert cache.stat().st_mode & 0o777 == 0o700
     write_lines(notes, ["Jonas lost."])
-    monkeypatch.setattr("utils.data.passages.PassageRanker.save", full)
+    monkeypatch.setattr("utils.search.document_index.replace_files", full)
     assert "Jonas" in DocumentIndex(notes.parent, cache_dir=str(tmp_path)).best("Who lost?", 1)[0].text
     assert contents(cache) == before

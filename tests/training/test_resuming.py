@@ -125,6 +125,6 @@ def test_two_processes_stop_together_and_resume_to_the_same_weights(flags, attem
     stage = partial(attempt_in_child, command(**flags, output_dir=tmp_path / "out"), tmp_path / "log")
     assert two_ranks(partial(stage, {}), partial(stage, {"point": "step", "call": 5, "name": "SIGTERM"})) == [143, 143]
     assert (tmp_path / "out/checkpoint-5/rng_state_1.pth").exists()
-    assert attempt(tmp_path / "out", flags)[0] == 2 and "number of processes" in (tmp_path / "out.log").read_text()
+    assert attempt(tmp_path / "out", flags)[0] == 2 and "size was 4 and is now 2" in (tmp_path / "out.log").read_text()
     two_processes(run_multidataset, **flags, output_dir=tmp_path / "out")
     assert outcome(tmp_path / "out") == outcome(tmp_path / "unbroken")

@@ -13,9 +13,20 @@ from .normalization import TERM, UNSPACED
 # Snowball's stemmer for each script, as Unicode names it. Words of other scripts stay whole.
 LANGUAGES = {"LATIN": "english", "CYRILLIC": "russian", "GREEK": "greek", "ARABIC": "arabic", "DEVANAGARI": "hindi"}
 INVISIBLE = dict.fromkeys(map(ord, "\xad\u200c\u200d\u2060\ufeff"))  # A soft hyphen, and joiners.
-ACCENTS = re.compile("[\u0300-\u036f]")
+ACCENTS = re.compile("(?!(?<=и)\u0306)[\u0300-\u036f]")  # Russian's й is a letter of its own.
 PLAIN_LETTERS = str.maketrans({"ø": "o", "ł": "l", "đ": "d", "æ": "ae", "œ": "oe", "ı": "i"})
 BETWEEN_PARTS = re.compile(r"_+|(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
+# English function words, and the parts that contractions such as "won't" are cut into.
+STOP_WORDS = frozenset(
+    """a an the this that these those all any both each few more most other some such no own same
+    i me my myself we our ours ourselves you your yours yourself yourselves he him his himself she her hers herself
+    it its itself they them their theirs themselves what which who whom when where why how
+    am is are was were be been being have has had having do does did doing can will should
+    about above after against at before below between by down during for from in into of off on out over through to
+    under until up with and as because but if nor or so than while again further here there just not now once only then
+    too very d ll m ma o re s t ve y ain aren couldn didn doesn don hadn hasn haven isn mightn mustn needn shan shouldn
+    wasn weren won wouldn""".split()  # noqa: SIM905
+)
 _stemming = threading.Lock()
 
 
@@ -30,11 +41,9 @@ def index_terms(text: str) -> list[str]:
 
 def question_terms(question: str) -> list[str]:
     """Those that say what a question is about. BM25 would take "what" and "my" for its rarest, most telling words."""
-    from bm25s.stopwords import STOPWORDS_EN_PLUS
-
     kept = re.sub(
         r"\w+",
-        lambda word: "" if word[0].lower() in STOPWORDS_EN_PLUS and not _is_short_name(word[0]) else word[0],
+        lambda word: "" if word[0].lower() in STOP_WORDS and not _is_short_name(word[0]) else word[0],
         question,
     )
     return index_terms(kept) or index_terms(question)
@@ -53,9 +62,9 @@ def _terms_of(word: str) -> tuple[str, ...]:
 
 
 def _stem(word: str) -> str:
-    word = unicodedata.normalize("NFC", ACCENTS.sub("", unicodedata.normalize("NFD", word.casefold())))
-    word = word.translate(PLAIN_LETTERS)
+    word = word.casefold()
     language = LANGUAGES.get(unicodedata.name(word[0], "").partition(" ")[0]) if word else None
+    word = unicodedata.normalize("NFC", ACCENTS.sub("", unicodedata.normalize("NFD", word))).translate(PLAIN_LETTERS)
     with _stemming:  # A stemmer is not safe for threads.
         return _stemmer(language).stemWord(word) if language else word
 

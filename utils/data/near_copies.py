@@ -19,9 +19,9 @@ from .normalization import search_terms
 # Runs store sketches, so their recipe must never change.
 SKETCH_BYTES = 256
 _FACTORS, _SHIFTS = np.frombuffer(hashlib.shake_128(b"qa-experts").digest(8 * SKETCH_BYTES), "<u4").reshape(2, -1)
-FEWEST_WORDS = 6  # In a shorter passage, one other word makes another passage.
+FEWEST_WORDS = 7  # In a shorter passage, one other word makes another passage.
 
-LEAST_AGREEMENT = 0.6  # It is reached with a tenth of the words changed, and mostly missed with a fifth.
+LEAST_AGREEMENT = 0.55  # A passage with a fifth of its words changed has about this.
 COMPARED_A_BAND = 2
 
 

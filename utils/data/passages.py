@@ -3,21 +3,18 @@
 No tokenizer takes part, so the members of an ensemble are all given the same passages.
 """
 
-import itertools
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import lru_cache
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from ..numerics import Floats, Ints
 from .answer_spans import trim
+from .bm25 import BM25, TermCounts
 from .examples import Example, Span
-from .index_terms import index_terms, question_terms
 from .normalization import UNSPACED
 
 # Roughly what a subword tokenizer makes one token of.
@@ -54,41 +51,6 @@ def cut_passages(text: str, size: PassageSize) -> list[Span]:
     return [(start, end) for start, end in dict.fromkeys(spans) if start < end]
 
 
-class PassageRanker:
-    """BM25 over a fixed list of passages."""
-
-    def __init__(self, bm25: Any) -> None:
-        self._bm25 = bm25
-
-    @classmethod
-    def build(cls, passages: Iterable[str]) -> "PassageRanker":
-        """Index the passages, of which there must be at least one."""
-        import bm25s  # It imports scipy, which a run without a cut need not wait for.
-
-        vocabulary: dict[str, int] = defaultdict(itertools.count().__next__)
-        ids = [[vocabulary[term] for term in index_terms(text) or [""]] for text in passages]
-        bm25 = bm25s.BM25()
-        bm25.index((ids, dict(vocabulary)), show_progress=False)
-        return cls(bm25)
-
-    @classmethod
-    def load(cls, folder: Path) -> "PassageRanker":
-        """The index that `save` wrote."""
-        import bm25s
-
-        return cls(bm25s.BM25.load(folder, show_progress=False))
-
-    def save(self, folder: Path) -> None:
-        """Write the index as JSON and NumPy arrays."""
-        self._bm25.save(folder, show_progress=False)
-
-    def best(self, question: str, count: int) -> tuple[Ints, Floats]:
-        """The numbers and scores of the `count` best passages, best first. Of equal ones the earlier wins."""
-        scores = self._bm25.get_scores_from_ids(self._bm25.get_tokens_ids(question_terms(question)))
-        best = np.argsort(-scores, kind="stable")[:count]
-        return best, scores[best]
-
-
 def with_best_passages(examples: Sequence[Example], count: int, size: PassageSize) -> list[Example]:
     """The examples, each to be read only in its `count` best passages. A context that has no more is read whole."""
     by_context: dict[str, list[int]] = defaultdict(list)
@@ -109,8 +71,8 @@ _passages_of = lru_cache(maxsize=4)(cut_passages)
 
 
 @lru_cache(maxsize=4)
-def _ranker_of(context: str, size: PassageSize) -> PassageRanker:
-    return PassageRanker.build(context[start:end] for start, end in _passages_of(context, size))
+def _ranker_of(context: str, size: PassageSize) -> BM25:
+    return BM25([TermCounts.of(context[start:end] for start, end in _passages_of(context, size))])
 
 
 def spans_within(spans: Iterable[Span], passage: Span) -> tuple[Span, ...]:

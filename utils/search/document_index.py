@@ -13,9 +13,10 @@ import pyarrow as pa
 from filelock import FileLock
 from tqdm import tqdm
 
+from ..data.bm25 import BM25, TermCounts
 from ..data.examples import digest
 from ..data.index_terms import index_terms
-from ..data.passages import PassageRanker, PassageSize
+from ..data.passages import PassageSize
 from ..data.visible_text import SourceMap
 from ..errors import InputError, first_line, logger, some_of
 from ..files import STAGING, ParquetFormat, cache_folder, file_hash
@@ -45,6 +46,9 @@ FORMAT = ParquetFormat(
             "places": NUMBERS,
             "passages": NUMBERS,
             "headings": pa.list_(pa.list_(pa.string())),
+            "sizes": NUMBERS,
+            "terms": pa.list_(pa.int64()),
+            "counts": NUMBERS,
         }
     ),
 )
@@ -53,6 +57,7 @@ FORMAT = ParquetFormat(
 class _Entry(NamedTuple):
     document: Document
     passages: list[Passage]
+    terms: TermCounts
     stamp: str = ""  # Of the file, when it was read.
 
 
@@ -113,8 +118,6 @@ class DocumentIndex:
         """The passages that match best, without copies. Unless there are few, each shares a word with the question."""
         with self._lock:
             self.refresh()
-            if self._ranker is None:
-                return []
             numbers, scores = self._ranker.best(question, MOST_COPIES * count)
             found = [
                 self._passages[number]._replace(score=score)
@@ -158,14 +161,13 @@ class DocumentIndex:
         return None
 
     def _entry(self, document: Document, stamp: str = "") -> _Entry:
-        return _Entry(document, cut_sections(document, self._size), stamp)
+        passages = cut_sections(document, self._size)
+        terms = TermCounts.of(" ".join([each.file_words, *each.headings, each.text]) for each in passages)
+        return _Entry(document, passages, terms, stamp)
 
-    def _use(self, entries: dict[str, _Entry], ranker: PassageRanker | None = None) -> None:
-        passages = [passage for entry in entries.values() for passage in entry.passages]
-        if passages and ranker is None:
-            progress = tqdm(passages, "Indexing", unit="passage", delay=2, mininterval=1, leave=False)
-            ranker = PassageRanker.build(" ".join([each.file_words, *each.headings, each.text]) for each in progress)
-        self._entries, self._passages, self._ranker = entries, passages, ranker
+    def _use(self, entries: dict[str, _Entry]) -> None:
+        self._entries, self._ranker = entries, BM25([entry.terms for entry in entries.values()])
+        self._passages = [passage for entry in entries.values() for passage in entry.passages]
 
     def _load_cache(self, cache_dir: str | None) -> None:
         # The code is part of the key, so an index of another release is built again.
@@ -187,7 +189,7 @@ class DocumentIndex:
             discard_replacement(self._cache)
             with FORMAT.read(self._cache / TABLE) as (_, batches):
                 entries = [_from_row(row) for batch in batches for row in batch.to_pylist()]
-            self._use({entry.document.name: entry for entry in entries}, PassageRanker.load(self._cache))
+            self._use({entry.document.name: entry for entry in entries})
 
     def _save_cache(self) -> None:
         if self._cache is None:
@@ -196,8 +198,6 @@ class DocumentIndex:
             try:
                 finish_replacing(self._cache)
                 FORMAT.write(self._cache / STAGING / TABLE, map(_as_row, self._entries.values()), {})
-                if self._ranker:
-                    self._ranker.save(self._cache / STAGING)
                 replace_files(self._cache, filter(Path.is_file, self._cache.iterdir()))
             except OSError as error:
                 discard_replacement(self._cache)
@@ -226,14 +226,19 @@ def _as_row(entry: _Entry) -> dict[str, Any]:
         "places": None if document.places is None else document.places.runs.ravel(),
         "passages": [offset for passage in entry.passages for offset in (passage.start, passage.end)],
         "headings": [passage.headings for passage in entry.passages],
-    }
+    } | entry.terms._asdict()
 
 
 def _from_row(row: Mapping[str, Any]) -> _Entry:
     places = None if row["places"] is None else SourceMap(np.array(row["places"], dtype=np.int32).reshape(-1, 3))
     document = Document(os.fsdecode(row["name"]), row["text"], row["page_starts"], places)
     parts = zip(row["passages"][::2], row["passages"][1::2], map(tuple, row["headings"]), strict=True)
-    return _Entry(document, [Passage(document, *part) for part in parts], row["stamp"])
+    return _Entry(
+        document,
+        [Passage(document, *part) for part in parts],
+        TermCounts(*(np.array(row[name]) for name in TermCounts._fields)),
+        row["stamp"],
+    )
 
 
 def _without_copies(passages: Iterable[Passage]) -> Iterator[Passage]:
