@@ -19,7 +19,7 @@ launch run_expert.py --model_name_or_path "$MODEL" "${SCORED[@]}" --output_dir "
 
 # The lowest quarter of the layers is frozen, unless they share their weights as ALBERT's do.
 SIZES=$(python -c 'import sys, transformers
-config = transformers.AutoConfig.from_pretrained(sys.argv[1])
+config = transformers.AutoConfig.from_pretrained(sys.argv[1], local_files_only=True)  # The stage above has fetched it.
 print(config.num_hidden_layers, getattr(config, "num_hidden_groups", config.num_hidden_layers) // 4)' "$MODEL")
 read -r LAYERS FROZEN <<<"$SIZES"
 # The in-domain steps would more than double the training of a model of base size, and RoBERTa ends no better for them.

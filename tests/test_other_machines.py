@@ -7,6 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import huggingface_hub
 import pytest
 import torch
 import transformers
@@ -169,6 +170,14 @@ def test_both_methods_run_with_no_network_on_a_device_named_cuda(stage, monkeypa
         reader = Reader(tmp_path / folder)
         assert reader("Who won?", "Mira won.", handle_impossible_answer=False)["score"] > 0
     assert asked == []
+
+
+def test_a_cached_hub_model_loads_after_one_try_at_the_network(monkeypatch):
+    name = "distilbert/distilbert-base-cased-distilled-squad"
+    Reader(name)
+    huggingface_hub.close_session()  # An open connection would outlive the cut.
+    asked = cut_the_network(monkeypatch)
+    assert Reader(name)("Who won?", "Mira won the race.")["answer"] == "Mira" and len(asked) == 1
 
 
 def test_no_file_is_moved_or_removed_while_it_is_held(stage, tmp_path, monkeypatch):

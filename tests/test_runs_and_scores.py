@@ -139,7 +139,7 @@ def test_a_headline_names_the_control_and_a_loss_on_one_dataset():
 def test_a_stacks_headline_has_both_measures():
     findings = findings_of(["long F1", "short F1"], {"dev": [[0.5, 0.5, 0.5], [0.5, 0.5, 0.3]]}, "pages")
     assert "In long F1 it is level with start" in finding(findings)
-    assert "In short F1 it is 20.0 below start" in finding(findings)
+    assert "; in short F1, 20.0 below it" in finding(findings)
 
 
 def test_a_compared_run_is_in_the_headline(runs, capsys):

@@ -1,11 +1,12 @@
 """Load a question-answering checkpoint with its tokenizer, and call it."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+import huggingface_hub
 import torch
 import transformers
 from safetensors.torch import load_file
@@ -52,6 +53,8 @@ from .page_model import (
     saved_head,
     take_relevance_head,
 )
+
+HUB_TIMEOUT = 10  # Seconds.
 
 
 @dataclass(frozen=True)
@@ -101,11 +104,11 @@ def load_checkpoint(
     refuse_bundle(Path(name))
     if not Path(name).is_dir() and (name.startswith((".", "/", "~")) or name.count("/") > 1):
         raise InputError(f"--model_name_or_path {name}: no such directory.")
-    if folder := adapter_folder(name, arguments.cache_dir, arguments.model_revision, token):
+    where = hub_options(name, cache_dir=arguments.cache_dir, revision=arguments.model_revision, token=token)
+    if folder := adapter_folder(name, where):
         return _load_adapted(
             replace(arguments, model_name_or_path=str(folder)), max_seq_length, trains, bool(for_pages), shared, token
         )
-    where: dict[str, Any] = {"cache_dir": arguments.cache_dir, "revision": arguments.model_revision, "token": token}
     options: dict[str, Any] = {**where, "trust_remote_code": arguments.trust_remote_code}
     with loading(name):
         config = AutoConfig.from_pretrained(name, **options)
@@ -162,14 +165,27 @@ def load_checkpoint(
     )
 
 
-def adapter_folder(name: str, cache_dir: str | None, revision: str | None, token: str | bool | None) -> Path | None:
+def hub_options(name: str, **options: Any) -> dict[str, Any]:
+    """Options for loading a model by name. If the Hub does not answer, they say to use the cache alone.
+
+    The Hub's client would come to that by itself, but only after it has retried each file for half a minute.
+    """
+    try:
+        if not Path(name).is_dir():
+            huggingface_hub.get_session().head(huggingface_hub.constants.ENDPOINT, timeout=HUB_TIMEOUT)
+    except Exception:  # Its HTTP library has errors of its own.
+        return options | {"local_files_only": True}
+    return options
+
+
+def adapter_folder(name: str, where: Mapping[str, Any]) -> Path | None:
     """Where the files of an adapter are, once they are fetched from the Hub. None if the name is not an adapter's."""
     if Path(name).is_dir():
         return Path(name) if is_adapter(Path(name)) else None
 
     def fetch(file: str) -> str | None:
         with suppress(OSError):  # The loader of whole models will say what is wrong.
-            return cached_file(name, file, cache_dir=cache_dir, revision=revision, token=token)
+            return cached_file(name, file, **where)
         return None
 
     if fetch("config.json") or not (config := fetch(ADAPTER_CONFIG)):

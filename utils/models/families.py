@@ -19,6 +19,8 @@ ABOVE_THE_LAYERS = ("final", "ln_f", "pooler")
 
 def from_pretrained(kind: Any, name: Any, **options: Any) -> Any:
     """Every model is loaded through here. Left alone, transformers would download native code on any CUDA device."""
+    if options.get("local_files_only"):  # The Auto classes do not pass this on when they look for an adapter.
+        options["adapter_kwargs"] = {"local_files_only": True}
     return kind.from_pretrained(name, **{"use_kernels": False} | options)
 
 

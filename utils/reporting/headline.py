@@ -1,6 +1,5 @@
 """What a report leads with, and a stage prints: its finding and tables, from the test files if they are scored."""
 
-import itertools
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -28,9 +27,13 @@ def finding(findings: Findings) -> str:
     if not findings.is_finding:
         return f"{sentences[0]} {NO_FINDING}"
     rivals = _rivals(findings, first.reference)
-    for rival, comparison in itertools.product(rivals, comparisons):
-        subject = f"In {comparison.measure} it" if len(comparisons) > 1 else "It"
-        sentences.append(f"{subject} is {_lead_over(rival, comparison, comparison.overall)}.")
+    for rival in rivals:
+        leads = [_lead_over(rival, each, each.overall) for each in comparisons]
+        if len(comparisons) == 1:
+            sentences.append(f"It is {leads[0]}.")
+        else:
+            second = leads[1].replace(f" {rival}", " it", 1)
+            sentences.append(f"In {first.measure} it is {leads[0]}; in {comparisons[1].measure}, {second}.")
     for comparison in comparisons if rivals else ():
         sentences += _datasets_against_the_trend(comparison)
     if rivals and not first.has_interval(first.overall):

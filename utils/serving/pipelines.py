@@ -17,7 +17,14 @@ from transformers import AutoConfig, AutoModelForQuestionAnswering, AutoTokenize
 
 from ..errors import InputError
 from ..models.arguments import ModelArguments
-from ..models.checkpoints import Checkpoint, adapter_folder, check_trained, load_checkpoint, logits_function
+from ..models.checkpoints import (
+    Checkpoint,
+    adapter_folder,
+    check_trained,
+    hub_options,
+    load_checkpoint,
+    logits_function,
+)
 from ..models.families import from_pretrained
 from ..models.hardware import attention_for_any_length, on_cpu
 from ..postprocess.pipeline_scores import ReadWindow, pipeline_answers
@@ -138,7 +145,8 @@ def pipeline(
     model = DEFAULT_MODEL if model is None else os.fspath(model) if isinstance(model, os.PathLike) else model
     if tokenizer is None and not isinstance(model, str) and not isinstance(config, str):
         raise ValueError("A loaded model needs its `tokenizer` too.")
-    if isinstance(model, str) and adapter_folder(model, hub.get("cache_dir"), revision, hub["token"]):
+    hub = hub_options(model, **hub) if isinstance(model, str) else hub
+    if isinstance(model, str) and adapter_folder(model, hub):
         named = ModelArguments(model, revision or "main", bool(trust_remote_code), hub.get("cache_dir"))
         merged = load_checkpoint(named, 0, trains=False, token=hub["token"])
         model, tokenizer = merged.model.eval(), merged.tokenizer if tokenizer is None else tokenizer
