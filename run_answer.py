@@ -15,9 +15,9 @@ Or pages, to the official predictions and Kaggle's file:
 from collections.abc import Sequence
 
 from utils.command_line import Parser
+from utils.commands.answer import AskingArguments, answer_many, answer_one, asking_arguments
+from utils.commands.submit import submit_pages
 from utils.errors import leaves_work_to_first_process, run_script
-from utils.serving.answering import AskingArguments, answer_many, answer_one, asking_arguments
-from utils.serving.submitting import submit_pages
 
 
 def main(argv: Sequence[str] | None = None) -> None:

@@ -24,19 +24,19 @@ if __name__ == "__main__":
     exit_if_help(__doc__, DEFAULTS, FLAGS)  # Before the imports below, which take seconds.
 
 from utils.errors import InputError, run_script
+from utils.models.loaded_runs import Runtime
 from utils.models.window_tables import join_windows
 from utils.models.windows import Windower
-from utils.serving.loaded_runs import Runtime
-from utils.serving.teacher import Teacher
 from utils.training.arguments import read_flags, resolve_defaults, wanted_splits
 from utils.training.distilling import with_targets
-from utils.training.forecasting import forecast_questions
+from utils.training.forecasts.dry_run import forecast_questions
 from utils.training.losses import DISTILLATION_LOSSES, choose_loss
 from utils.training.needs import check_disk
 from utils.training.preparing import load_starting_checkpoint, make_collator
 from utils.training.questions import cut_windows, load_questions, mixture_sampler, save_answers, score_questions
 from utils.training.resuming import StopOnSigterm
 from utils.training.stage import open_run
+from utils.training.teacher import Teacher
 from utils.training.trainer import QuestionAnsweringTrainer
 
 

@@ -15,15 +15,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from utils.command_line import Parser, build
+from utils.commands.summarize import ScoreArguments, SummarizeArguments, did_side_job
 from utils.data.formats import LayoutArguments
 from utils.data.languages import LanguageArguments
 from utils.errors import leaves_work_to_first_process, run_script
-from utils.postprocess.combiner import build_rows
+from utils.postprocess.base import build_rows
 from utils.postprocess.combining import METHODS
 from utils.postprocess.decoding import DecodingArguments
 from utils.postprocess.ensemble import Ensemble, ExpertLogits
 from utils.reporting.ensemble_findings import ensemble_findings
-from utils.reporting.side_jobs import ScoreArguments, SummarizeArguments, did_side_job
 from utils.reporting.summary import SummaryArguments, open_summary
 
 

@@ -26,8 +26,8 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from utils.pages.scoring import AnswerArguments
-from utils.pages.splits import PageArguments
+from utils.pages.answered_pages import AnswerArguments
+from utils.pages.page_splits import PageArguments
 from utils.training.flags import AdapterArguments, AveragingArguments, ExpertArguments, exit_if_help
 
 PAPER = {"per_device_train_batch_size": 16, "learning_rate": 3e-6, "max_steps": 2000}
@@ -44,7 +44,7 @@ from utils.models.checkpoints import Checkpoint
 from utils.models.window_tables import Windows, join_windows, remove_from_cache
 from utils.models.windows import Windower
 from utils.training.arguments import StageArguments, is_for_pages, read_flags, resolve_defaults, wanted_splits
-from utils.training.forecasting import forecast_pages, forecast_questions
+from utils.training.forecasts.dry_run import forecast_pages, forecast_questions
 from utils.training.losses import PAGE_LOSSES, QUESTION_LOSSES, choose_loss
 from utils.training.needs import check_disk
 from utils.training.page_shards import (

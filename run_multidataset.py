@@ -40,7 +40,7 @@ from utils.errors import InputError, run_script
 from utils.models.window_tables import join_windows
 from utils.models.windows import Windower
 from utils.training.arguments import read_flags, resolve_defaults, splits_with_data, wanted_splits
-from utils.training.forecasting import forecast_questions
+from utils.training.forecasts.dry_run import forecast_questions
 from utils.training.losses import QUESTION_LOSSES, choose_loss
 from utils.training.needs import check_disk
 from utils.training.preparing import load_starting_checkpoint, make_collator

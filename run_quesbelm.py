@@ -13,15 +13,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from utils.command_line import Parser, build
+from utils.commands.summarize import ScoreArguments, SummarizeArguments, did_side_job
 from utils.data.examples import digest
 from utils.data.formats import ENCODING_HELP
 from utils.data.json_files import read_json
 from utils.errors import InputError, leaves_work_to_first_process, run_script
-from utils.pages.saved_runs import ReaderLogits
+from utils.pages.reader_logits import ReaderLogits
 from utils.pages.stack import STACKINGS, Stack, StackingArguments
-from utils.postprocess.combiner import build_rows
+from utils.postprocess.base import build_rows
 from utils.reporting.page_findings import FIRST_PARAGRAPH, stack_findings
-from utils.reporting.side_jobs import ScoreArguments, SummarizeArguments, did_side_job
 from utils.reporting.summary import SummaryArguments, open_summary
 from utils.storage.saved_runs import open_saved_runs
 

@@ -16,8 +16,8 @@ from typing import Any
 
 from utils.postprocess.metrics import squad_v1
 from utils.reporting.tables import markdown_table
+from utils.search.cascade import DEFAULT_READER
 from utils.serving.reader import Reader
-from utils.serving.search import DEFAULT_READER
 
 from .answering import Rows, covid_papers, timed
 from .processes import DATA, growth, measure

@@ -19,9 +19,9 @@ from pathlib import Path
 from typing import Any
 
 from utils.pages import cache
-from utils.reporting.forecasts import evaluation_forecast
 from utils.reporting.tables import markdown_table
-from utils.storage.forecasts import read_forecasts
+from utils.training.forecasts.cost_table import evaluation_forecast
+from utils.training.forecasts.costs import read_forecasts
 
 from .processes import DATA, ROOT, measure
 

@@ -14,8 +14,8 @@ from typing import Any
 
 from utils.data.examples import sample_by_hash
 from utils.data.records import read_records
-from utils.pages.examples import Page, tag_of
 from utils.pages.formats import parse_page
+from utils.pages.page import Page, tag_of
 from utils.reporting.tables import markdown_table
 from utils.serving.reader import Reader
 

@@ -15,11 +15,11 @@ from transformers import AutoTokenizer
 
 from utils.data.examples import Example
 from utils.data.records import read_records
-from utils.models.arguments import WindowArguments
+from utils.models.model_flags import WindowArguments
 from utils.models.windows import Windower
 from utils.pages.candidates import OpenPage
-from utils.pages.examples import Answer, Page
 from utils.pages.formats import parse_page
+from utils.pages.page import Answer, Page
 from utils.reporting.tables import markdown_table
 
 ROWS = (100, 1000)

@@ -16,13 +16,13 @@ import torch
 from utils.data.examples import QuestionSet, draw_questions
 from utils.data.formats import read_questions
 from utils.data.sources import resolve_sources
-from utils.models.arguments import ModelArguments, WindowArguments
 from utils.models.checkpoints import load_checkpoint
 from utils.models.hardware import native_precision, on_cpu
+from utils.models.loaded_runs import FLOAT_TYPES
+from utils.models.model_flags import ModelArguments, WindowArguments
 from utils.models.window_tables import windows_in_memory
 from utils.models.windows import Windower
 from utils.reporting.tables import markdown_table
-from utils.serving.loaded_runs import FLOAT_TYPES
 
 from .processes import DATA, Cost, measure, write_questions
 

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from transformers import AutoTokenizer, BertConfig, BertForQuestionAnswering
 
-from utils.pages.logits import PageLogits, read_page_logits
+from utils.pages.page_logits import PageLogits, read_page_logits
 from utils.pages.streams import write_shards
 from utils.reporting.tables import markdown_table
 from utils.storage.logits import LOGITS_FILE, read_logits

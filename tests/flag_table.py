@@ -9,12 +9,12 @@ import run_ensemble
 import run_expert
 import run_multidataset
 import run_quesbelm
-from utils.ask import AskArguments
+from utils.commands.answer import AskingArguments
+from utils.commands.ask import AskArguments
+from utils.commands.export import ExportArguments
+from utils.commands.serve import ServeArguments
+from utils.commands.sweep import SweepArguments
 from utils.data.formats import LayoutArguments
-from utils.serving.answering import AskingArguments
-from utils.serving.export import ExportArguments
-from utils.serving.serve import ServeArguments
-from utils.sweep import SweepArguments
 from utils.training.flags import SHARED_FLAGS
 
 PAGE = Path(__file__).resolve().parent.parent / "docs/flags.md"

@@ -5,8 +5,8 @@ import pytest
 from run_ensemble import EnsembleArguments
 from run_quesbelm import StackArguments
 from utils.command_line import Parser
-from utils.pages.scoring import AnswerArguments
-from utils.serving.answering import AskingArguments
+from utils.commands.answer import AskingArguments
+from utils.pages.answered_pages import AnswerArguments
 from utils.training.arguments import StageParser
 from utils.training.flags import RunArguments
 

@@ -13,7 +13,7 @@ import run_answer
 import run_ensemble
 import run_expert
 import run_multidataset
-from utils import sweep
+from utils.commands import sweep
 from utils.data.records import read_records, source_fingerprint
 from utils.data.sources import HubSplit
 from utils.errors import ERROR_FILE, run_script

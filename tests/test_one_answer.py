@@ -13,9 +13,9 @@ import run_ensemble
 import run_expert
 import run_quesbelm
 from utils import Reader
-from utils.serving import export
-from utils.serving.serve import _bound_socket
-from utils.serving.server import Service
+from utils.commands import export
+from utils.commands.serve import _bound_socket
+from utils.serving.http_routes import Service
 
 MIXED = [
     flat(str(i), context=f"Mira won race {i} in {'the ' * i}end.", answer=None if i % 4 else "Mira") for i in range(12)

@@ -27,7 +27,7 @@ import run_expert
 import run_multidataset
 import run_quesbelm
 from utils import InputError, Reader
-from utils.serving import export
+from utils.commands import export
 from utils.training.trainer import QuestionAnsweringTrainer
 
 NEWS = {"train_file": SAMPLE / "train/news.jsonl", "validation_file": SAMPLE / "validation/news.jsonl"}

@@ -15,7 +15,7 @@ from utils.data.examples import Example
 from utils.data.formats import read_questions
 from utils.data.sources import Source
 from utils.errors import InputError
-from utils.models.arguments import WindowArguments
+from utils.models.model_flags import WindowArguments
 from utils.models.windows import Windower
 from utils.postprocess import decoding
 

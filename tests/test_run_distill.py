@@ -12,12 +12,12 @@ import run_ensemble
 import run_multidataset
 from utils.data.examples import Example, QuestionSet
 from utils.errors import InputError
-from utils.models.arguments import WindowArguments
+from utils.models.loaded_runs import LoadedRun, Runtime
+from utils.models.model_flags import WindowArguments
 from utils.models.window_tables import windows_in_memory
 from utils.models.windows import Windower
-from utils.serving.loaded_runs import LoadedRun, Runtime
-from utils.serving.teacher import Teacher
 from utils.training.distilling import with_targets
+from utils.training.teacher import Teacher
 from utils.training.trainer import QuestionAnsweringTrainer
 
 NAMES = ["Mira", "Jonathan", "Oksana", "Bartholomew"]

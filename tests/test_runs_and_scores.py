@@ -12,7 +12,8 @@ import run_ensemble
 import run_expert
 import run_multidataset
 import run_quesbelm
-from utils import InputError, Reader, ReaderLogits, Stack, ask
+from utils import InputError, Reader, ReaderLogits, Stack
+from utils.commands import ask
 from utils.reporting.findings import Findings
 from utils.reporting.headline import finding, lead_tables
 from utils.reporting.intervals import compare

@@ -15,11 +15,11 @@ _HOMES = {
     "DocumentIndex": ".search.document_index",
     "Ensemble": ".postprocess.ensemble",
     "ExpertLogits": ".postprocess.ensemble",
-    "QuestionAnsweringPipeline": ".serving.pipelines",
+    "QuestionAnsweringPipeline": ".old_pipeline.pipelines",
     "Reader": ".serving.reader",
-    "ReaderLogits": ".pages.saved_runs",
+    "ReaderLogits": ".pages.reader_logits",
     "Stack": ".pages.stack",
-    "pipeline": ".serving.pipelines",
+    "pipeline": ".old_pipeline.pipelines",
 }
 __all__ = ["InputError", *_HOMES]
 

@@ -24,10 +24,10 @@ STAGES = {
 }
 # The commands that are no stages, each with its module and its job.
 TOOLS = {
-    "ask": (".ask", "ask your documents, and score the search on your own questions"),
-    "export": (".serving.export", "make an ONNX bundle, which answers without torch"),
-    "serve": (".serving.serve", "answer over HTTP"),
-    "sweep": (".sweep", "search a stage's settings, with Optuna"),
+    "ask": (".commands.ask", "ask your documents, and score the search on your own questions"),
+    "export": (".commands.export", "make an ONNX bundle, which answers without torch"),
+    "serve": (".commands.serve", "answer over HTTP"),
+    "sweep": (".commands.sweep", "search a stage's settings, with Optuna"),
 }
 SYNONYMS = {"search": "ask", "query": "ask", "predict": "answer", "train": "multidataset", "stack": "quesbelm"}
 SYNONYMS |= dict.fromkeys(["finetune", "fine-tune", "eval", "evaluate"], "expert")

@@ -8,9 +8,9 @@ import pytest
 from helpers import run
 
 import run_answer
-from utils.data.html_text import is_html, parse_html
 from utils.pages.from_text import page_of_html
 from utils.serving.reader import Reader
+from utils.text.html_text import is_html, parse_html
 
 SAVED = """<!DOCTYPE html>
 <!-- saved from url=(0021)https://example.com/a -->

@@ -11,16 +11,16 @@ from hypothesis import strategies as st
 import run_ensemble
 import run_expert
 from utils import InputError, Reader
-from utils.data import passages
-from utils.data.bm25 import BM25, TermCounts
 from utils.data.examples import Example
 from utils.data.formats import read_questions
-from utils.data.passages import PassageSize, cut_passages, gold_answers_kept, with_best_passages
 from utils.data.sources import Source
 from utils.models import tokenizing
 from utils.postprocess.combining import PRODUCT
 from utils.postprocess.decoding import DecodingArguments
 from utils.storage.logits import read_logits
+from utils.text import passages
+from utils.text.bm25 import BM25, TermCounts
+from utils.text.passages import PassageSize, cut_passages, gold_answers_kept, with_best_passages
 
 FILLER = "The rain fell on the old town all day long. " * 12
 CONTEXT = f"{FILLER}Mira won the marathon in Oslo. {FILLER}The bakery sells rye bread. {FILLER}"

@@ -8,9 +8,9 @@ from torch.nn import functional
 import run_expert
 from utils.errors import InputError
 from utils.models import dropout
-from utils.models.arguments import ModelArguments
 from utils.models.checkpoints import load_checkpoint, model_logits
 from utils.models.int8 import Int8Linear
+from utils.models.model_flags import ModelArguments
 from utils.serving.reader import Reader
 from utils.storage.logits import read_logits
 

@@ -7,7 +7,7 @@ from utils.data.examples import Example, QuestionSet
 from utils.data.formats import read_questions
 from utils.data.sources import resolve_sources
 from utils.errors import InputError
-from utils.models.arguments import WindowArguments
+from utils.models.model_flags import WindowArguments
 from utils.models.window_tables import build_windows
 from utils.models.windows import Windower
 from utils.training.messages import describe_windows

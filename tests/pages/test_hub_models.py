@@ -13,9 +13,9 @@ import run_quesbelm
 from utils.data.examples import AnswerType, Example
 from utils.errors import InputError
 from utils.pages.formats import read_predictions
-from utils.pages.saved_runs import ReaderLogits
+from utils.pages.probabilities import type_probabilities
+from utils.pages.reader_logits import ReaderLogits
 from utils.pages.stack import Stack
-from utils.pages.stacking import type_probabilities
 from utils.serving.reader import Reader
 from utils.storage.logits import read_logits
 from utils.storage.saved_runs import open_compared

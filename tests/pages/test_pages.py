@@ -10,14 +10,14 @@ from helpers import ENCODERS, flat, page, write_lines
 from utils.data.examples import AnswerType, QuestionSet
 from utils.data.sources import resolve_sources
 from utils.errors import InputError
-from utils.models.arguments import ModelArguments, WindowArguments
 from utils.models.checkpoints import load_checkpoint
+from utils.models.model_flags import ModelArguments, WindowArguments
 from utils.models.window_tables import windows_in_memory
 from utils.models.windows import Windower
 from utils.pages.cache import open_pages
 from utils.pages.candidates import MARKUP, DrawnCandidates
 from utils.pages.draws import Selection, TrainingDraw
-from utils.pages.examples import Answer, Place, training_answer
+from utils.pages.page import Answer, Place, training_answer
 from utils.training.sampling import bootstrap_counts
 
 TABLE = '<Table> <Tr> <Td_colspan="2"> Mira </Td> <Td> and Tomas </Td> </Tr> <Tr> <Td> Ines </Td> </Tr> </Table>'

@@ -7,9 +7,9 @@ from helpers import page, question_logits
 
 from utils.data.examples import QuestionSet
 from utils.pages.formats import parse_page
-from utils.pages.logits import PageLogits, prepare_page
+from utils.pages.page_logits import PageLogits, prepare_page
+from utils.pages.probabilities import Weights, fit_weights, gold_likelihoods, stack_pages, type_probabilities
 from utils.pages.stack import Stack, StackingArguments
-from utils.pages.stacking import Weights, fit_weights, gold_likelihoods, stack_pages, type_probabilities
 from utils.storage.logits import DatasetLogits
 
 # Both contexts have words at the characters 0:3, 4:8 and 9:12.

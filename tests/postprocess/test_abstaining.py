@@ -11,10 +11,10 @@ import run_expert
 from utils import Reader
 from utils.data.examples import Example, QuestionSet, context_folds
 from utils.errors import InputError
+from utils.postprocess.answered import Answered
 from utils.postprocess.combining import Combination
 from utils.postprocess.decoding import DecodingArguments, Prediction, ScoredSpan, probabilities
 from utils.postprocess.ensemble import validate
-from utils.postprocess.scoring import Answered
 
 
 def test_each_validation_question_is_answered_at_the_best_threshold_of_the_other_folds():

@@ -3,8 +3,8 @@ import random
 import pytest
 
 from utils.data.normalization import normalize_answer
+from utils.postprocess.answered import score_directly
 from utils.postprocess.metrics import question_scores, squad_v1, squad_v2
-from utils.postprocess.scoring import score_directly
 from utils.training.metric_modules import Squad, SquadV2, score_with_modules
 
 

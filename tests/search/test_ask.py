@@ -10,10 +10,11 @@ import uvicorn
 from helpers import SMALL, free_port, load, request, run
 
 import run_expert
-from utils import InputError, Reader, ask
-from utils.serving.loading import ReaderArguments
-from utils.serving.search import DEFAULT_READER
-from utils.serving.server import Service
+from utils import InputError, Reader
+from utils.commands import ask
+from utils.commands.reader_flags import ReaderArguments
+from utils.search.cascade import DEFAULT_READER
+from utils.serving.http_routes import Service
 
 HOSTILE = "<img src=x onerror=\"document.title='run'\">"
 PUMP = f"""# Pump manual

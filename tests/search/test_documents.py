@@ -14,10 +14,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from utils import DocumentIndex, InputError
-from utils.data.html_text import parse_html
-from utils.data.passages import PassageSize
-from utils.search.files import document_of, read_document
-from utils.search.sections import cut_sections
+from utils.search.folders import document_of, read_document
+from utils.text.html_text import parse_html
+from utils.text.passages import PassageSize
+from utils.text.sections import cut_sections
 
 FAULTS = Path(__file__).with_name("faults")
 SIZE = PassageSize(288, 96)

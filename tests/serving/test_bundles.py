@@ -14,8 +14,8 @@ import run_ensemble
 import run_expert
 import run_quesbelm
 from utils import InputError, Reader
+from utils.commands import export
 from utils.models import onnx_graphs
-from utils.serving import export
 
 CONTEXT = "After the rain, Mira won the race in Oslo. " * 20
 RANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
@@ -76,7 +76,7 @@ run_answer.main(sys.argv[1:])"""
         return json.loads(subprocess.check_output(command, cwd=ROOT))
 
     assert ask("--context", CONTEXT) == pytest.approx(expected[0], abs=1e-4)
-    code = code.replace("import run_answer\nrun_answer.", "from utils import ask\nask.")
+    code = code.replace("import run_answer\nrun_answer.", "from utils.commands import ask\nask.")
     (tmp_path / "other.txt").write_text("Who? The one who won was not named.")
     found, original = ask("--documents", tmp_path), Reader(bundle, reranker=RANKER).ask("Who won?", tmp_path)
     assert [each["document"] for each in found] == [each["document"] for each in original]

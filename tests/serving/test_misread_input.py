@@ -8,10 +8,10 @@ from transformers import AutoConfig, AutoModel, AutoModelForQuestionAnswering, A
 import run_expert
 from utils import InputError, Reader, pipeline
 from utils.data.examples import AnswerType, Example
-from utils.models.arguments import WindowArguments
+from utils.models.loaded_runs import LoadedRun, Runtime, load_ranker
+from utils.models.model_flags import WindowArguments
 from utils.models.windows import Windower
-from utils.pages.stacking import answer_log_odds
-from utils.serving.loaded_runs import LoadedRun, Runtime, load_ranker
+from utils.pages.probabilities import answer_log_odds
 from utils.storage.saved_runs import SavedRun
 
 

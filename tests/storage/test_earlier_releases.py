@@ -8,7 +8,7 @@ from helpers import ROOT, SAMPLE, SMALL, load, run
 import run_ensemble
 import run_expert
 import run_quesbelm
-from utils.serving import export
+from utils.commands import export
 
 
 def contents(folder):

@@ -12,8 +12,8 @@ import run_distill
 import run_ensemble
 import run_expert
 from utils import DocumentIndex, InputError, Reader
+from utils.commands import export
 from utils.replacing import finish_replacing, replace_files
-from utils.serving import export
 
 
 def contents(folder):

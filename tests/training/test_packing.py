@@ -16,8 +16,8 @@ import run_multidataset
 from utils.data.examples import AnswerType, Example, QuestionSet
 from utils.data.formats import LayoutArguments
 from utils.errors import InputError
-from utils.models.arguments import ModelArguments, WindowArguments
 from utils.models.checkpoints import load_checkpoint
+from utils.models.model_flags import ModelArguments, WindowArguments
 from utils.models.packing import plan_rows
 from utils.models.window_tables import join_windows, windows_in_memory
 from utils.models.windows import Windower

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from utils.data.examples import Example, QuestionSet
-from utils.models.arguments import WindowArguments
+from utils.models.model_flags import WindowArguments
 from utils.models.window_tables import build_windows
 from utils.models.windows import Windower
 from utils.training.flags import SamplingArguments

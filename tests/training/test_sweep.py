@@ -9,7 +9,8 @@ import pytest
 import yaml
 from helpers import ROOT, load, run
 
-from utils import InputError, sweep
+from utils import InputError
+from utils.commands import sweep
 from utils.files import write_json
 
 FILE = {

@@ -10,9 +10,9 @@ from transformers import TrainingArguments
 
 from utils.data.examples import Example, QuestionSet
 from utils.models import inference
-from utils.models.arguments import ModelArguments, WindowArguments
 from utils.models.batching import MICRO_BATCH_OVERHEAD, Collator, plan_micro_batches
 from utils.models.checkpoints import load_checkpoint, logits_function
+from utils.models.model_flags import ModelArguments, WindowArguments
 from utils.models.window_tables import build_windows, windows_in_memory
 from utils.models.windows import Windower
 from utils.postprocess.combining import predict_dataset

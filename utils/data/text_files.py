@@ -20,7 +20,7 @@ import webencodings
 
 from .. import limits
 from ..errors import InputError
-from .html_text import is_html
+from ..text.html_text import is_html
 
 STANDARD_INPUT = Path("-")
 _copies: dict[object, tempfile.TemporaryDirectory[str]] = {}

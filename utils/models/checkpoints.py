@@ -29,7 +29,6 @@ from ..storage.run_files import (
 )
 from ..storage.upgrades import TOKEN_TYPES
 from .adapters import has_adapter, load_adapter, restore_adapter
-from .arguments import ModelArguments
 from .batching import Batch, Collator
 from .families import (
     call_model,
@@ -44,6 +43,7 @@ from .families import (
 )
 from .inference import LogitsFunction
 from .int8 import PROBE, EvenedLinear, Int8Linear, quantize
+from .model_flags import ModelArguments
 from .page_model import (
     HEAD,
     RELEVANCE,

@@ -12,11 +12,11 @@ import numpy as np
 from tokenizers import Tokenizer
 
 from ..data.examples import AnswerType, Example, QuestionSet, Span, digest
-from ..data.passages import spans_within
 from ..errors import InputError
 from ..files import file_hash
 from ..numerics import Ints
-from .arguments import WindowArguments
+from ..text.passages import spans_within
+from .model_flags import WindowArguments
 from .tokenizing import PlainTokenizer, tokenize
 
 CACHE_VERSION = 4  # An edit to the files in Windower.fingerprint is noticed without raising it.

@@ -19,8 +19,8 @@ from ..data.records import read_records, source_fingerprint
 from ..data.sources import Source
 from ..errors import InputError, is_main_process
 from ..files import cache_folder, replacing, write_json
-from .examples import Page, pack_annotations, unpack_annotations
 from .formats import parse_page
+from .page import Page, pack_annotations, unpack_annotations
 
 CACHE_VERSION = 2
 PAGES_A_BATCH = 64

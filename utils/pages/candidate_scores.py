@@ -13,9 +13,9 @@ from ..numerics import Floats
 from ..storage.logits import QuestionLogits
 from ..storage.run_directory import check_weights_beside, read_finished
 from ..storage.run_files import check_weights
-from .examples import Page
-from .logits import PageLogits, ReadPage
-from .stacking import type_probabilities
+from .page import Page
+from .page_logits import PageLogits, ReadPage
+from .probabilities import type_probabilities
 
 SCORES_FILE = "scores.parquet"
 FORMAT = ParquetFormat(

@@ -12,8 +12,8 @@ from ..data.examples import AnswerType, Example, QuestionSet, digest
 from ..files import file_hash
 from ..numerics import Ints
 from .cache import PageSet
-from .examples import Answer, Headings, Page, Place, training_answer
 from .layout import MARKUP, PageLayout, as_layout, bare_words
+from .page import Answer, Headings, Page, Place, training_answer
 
 PageInput = Literal["candidates", "whole", "bare"]
 """What a model reads: each candidate in its place, the whole page, or as in version 0.1 only a candidate's words."""
@@ -117,5 +117,5 @@ class DrawnSet(QuestionSet):
     @cached_property
     def fingerprint(self) -> str:
         """A hash of the draw, so that cached windows are found without reading a page."""
-        code = [file_hash(Path(__file__).with_name(name)) for name in ("candidates.py", "layout.py", "examples.py")]
+        code = [file_hash(Path(__file__).with_name(name)) for name in ("candidates.py", "layout.py", "page.py")]
         return digest([self.examples.pages.fingerprint, self.examples.pairs.tolist(), self.examples.page_input, code])

@@ -10,8 +10,8 @@ from ..numerics import Floats, Ints
 from .cache import PageSet
 from .candidate_scores import CandidateScores, GuessedScores
 from .candidates import PageInput
-from .examples import Page, first_paragraph, training_answer
-from .logits import ReadPage, prepare_page
+from .page import Page, first_paragraph, training_answer
+from .page_logits import ReadPage, prepare_page
 
 # Keeps a draw possible on a page whose candidates the ranker all gave 0.
 LEAST_WEIGHT = 1e-12

@@ -16,7 +16,7 @@ from ..data.json_files import read_json
 from ..data.records import read_records
 from ..data.sources import Source
 from ..errors import InputError, first_line
-from .examples import Annotations, Answer, Page, Place
+from .page import Annotations, Answer, Page, Place
 
 YES_NO = {"NONE": "NONE", "YES": "YES", "NO": "NO", "-1": "NONE", "0": "NO", "1": "YES"}  # The Hub has numbers.
 

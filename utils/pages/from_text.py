@@ -9,10 +9,10 @@ from .. import limits
 from ..data.answer_spans import trim
 from ..data.examples import Span
 from ..data.normalization import MARKS
-from ..data.visible_text import Tag, VisibleText
 from ..errors import InputError
-from .examples import Page
+from ..text.visible_text import Tag, VisibleText
 from .layout import MARKUP
+from .page import Page
 
 # Readers are trained on pages whose punctuation stands apart from the words, but not within 3.5 or 1,000.
 WORD = re.compile(rf"\d+(?:[.,]\d+)+|(?<=\w)['’]s\b|[\w{MARKS}]+|\S")

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
-from .examples import Headings, tag_of
+from .page import Headings, tag_of
 
 # The tags that open candidates, each with the word that its embedding starts from.
 MARKUP = {

@@ -14,11 +14,11 @@ import numpy as np
 from ..data.examples import AnswerType
 from ..errors import InputError
 from ..numerics import Floats, log_odds, log_sum_exp, sigmoid, softmax
-from .examples import gold_has_long
 from .layout import MARKUP
-from .logits import ReadCandidate, ReadPage
 from .metrics import judge_short
-from .stacking import SHORT_TYPES, StackedPage, Weights, short_answer
+from .page import gold_has_long
+from .page_logits import ReadCandidate, ReadPage
+from .probabilities import SHORT_TYPES, StackedPage, Weights, short_answer
 
 if TYPE_CHECKING:
     from .stack import Stack

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Literal, NamedTuple
 
 from ..errors import InputError
-from .examples import Annotations, Answer, Place, gold_has_long, gold_has_short
+from .page import Annotations, Answer, Place, gold_has_long, gold_has_short
 
 PRECISION_TARGETS = (0.5, 0.75, 0.9)
 GOLDEN_TOLERANCE = 1e-4

@@ -15,15 +15,14 @@ from ..command_line import build
 from ..data.examples import AnswerType, context_folds
 from ..errors import InputError, check_range
 from ..numerics import Floats, cross_validate
-from ..postprocess.combiner import Answers, Combiner
+from ..postprocess.base import Answers, Combiner
 from ..storage.run_directory import read_stored_json
 from ..storage.saved_runs import FORMAT_VERSION, SPLITS, SavedRun, flags_of_members
-from .examples import Answer
+from .answered_pages import AnswerArguments, AnsweredPages, Thresholds, choose_thresholds, score_pages, write_page_split
 from .learned import fit_learned, learned_long_scores, learned_short_score
-from .logits import PageLogits, ReadCandidate
-from .saved_runs import ReaderLogits
-from .scoring import AnswerArguments, AnsweredPages, Thresholds, choose_thresholds, score_pages, write_page_split
-from .stacking import (
+from .page import Answer
+from .page_logits import PageLogits, ReadCandidate
+from .probabilities import (
     SHORT_TYPES,
     Ranked,
     StackedPage,
@@ -35,6 +34,7 @@ from .stacking import (
     stack_pages,
     without_logits,
 )
+from .reader_logits import ReaderLogits
 
 
 def average_long_scores(stacked: StackedPage, stack: "Stack") -> Floats:

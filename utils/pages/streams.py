@@ -11,9 +11,9 @@ from ..storage import logits as logits_file
 from ..storage.logits import LOGITS_FILE, DatasetLogits, logits_metadata, logits_rows, stream_logits
 from ..storage.run_files import check_weights
 from . import candidate_scores as scores_file
-from . import logits as pages_file
+from . import page_logits as pages_file
 from .candidate_scores import SCORES_FILE, score_rows, weights_of_shard
-from .logits import PAGES_FILE, ROWS_HELD, PageLogits, check_same_run, page_rows, read_page
+from .page_logits import PAGES_FILE, ROWS_HELD, PageLogits, check_same_run, page_rows, read_page
 
 
 def write_shards(folder: Path, shards: Iterable[PageLogits], questions_fingerprint: str, weights: str) -> None:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..numerics import Floats, Ints, cross_validate, softmax
-from .scoring import Answered
+from .answered import Answered
 
 BINS = 10
 WIDEST_TEMPERATURE = 100

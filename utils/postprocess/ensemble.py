@@ -12,13 +12,13 @@ from ..data.languages import LanguageArguments
 from ..errors import InputError
 from ..storage.logits import DatasetLogits
 from ..storage.saved_runs import SPLITS, SavedRun, flags_of_members, open_saved_runs, read_like
+from .answered import Answered, Scorer, choose_threshold, is_tuned, score_directly, score_split, write_split
+from .base import Answers, Combiner
 from .calibration import Confidences, Temperature, confidences
-from .combiner import Answers, Combiner
 from .combining import CHOOSING_METHODS, FITTED_METHODS, METHODS, PRODUCT, Combination, predict_each
 from .decoding import DecodingArguments, Prediction
 from .fitting import Validation, can_route, fit_router, fit_weights, select_members
 from .routing import Router
-from .scoring import Answered, Scorer, choose_threshold, is_tuned, score_directly, score_split, write_split
 
 MOST_REFITTED = 4  # Up to this many members, the others' weights are fitted anew when one is left out.
 

@@ -16,10 +16,10 @@ from ..errors import InputError
 from ..numerics import FOLDS, Floats, cross_validate, softmax
 from ..storage.logits import DatasetLogits
 from .alignment import align
+from .answered import Answered, choose_threshold
 from .combining import GATE_FEATURES, Combination, gate_features, predict_dataset
 from .decoding import DecodingArguments
 from .routing import Router, fit_coefficients, text_features
-from .scoring import Answered, choose_threshold
 
 UNSURE_SHARE = 0.05  # Of the validation questions, which the router then leaves to all experts.
 MOST_QUESTIONS_A_DOMAIN = 500

@@ -11,12 +11,12 @@ import numpy as np
 from ..data.languages import languages_of
 from ..data.normalization import normalize_answer
 from ..errors import counted
+from ..postprocess.answered import Answered
+from ..postprocess.base import Answers, Rows
 from ..postprocess.calibration import CUT_OFFS
-from ..postprocess.combiner import Answers, Rows
 from ..postprocess.combining import FITTED_METHODS, GATE_FEATURES, Combination
 from ..postprocess.ensemble import Ensemble
 from ..postprocess.metrics import question_scores
-from ..postprocess.scoring import Answered
 from ..storage.saved_runs import SPLITS
 from .disagreements import ModelAnswer, make_case
 from .findings import Findings

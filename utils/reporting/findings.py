@@ -8,7 +8,7 @@ import numpy as np
 
 from ..numerics import Floats
 from ..pages.metrics import Point
-from ..postprocess.combiner import Answers, Rows, hold_out
+from ..postprocess.base import Answers, Rows, hold_out
 from ..postprocess.held_out import parts_of
 from ..storage.saved_runs import SPLITS, SavedRun
 from .disagreements import MOST_CASES, evenly_spaced

@@ -7,13 +7,13 @@ import numpy as np
 
 from ..data.examples import Span
 from ..errors import counted
+from ..pages.answered_pages import AnsweredPages, Thresholds, outcomes
 from ..pages.candidates import word_offsets
-from ..pages.examples import Answer, Place, training_answer
 from ..pages.layout import MARKUP
-from ..pages.logits import ReadCandidate
 from ..pages.metrics import JUDGES, at_threshold, curve
-from ..pages.scoring import AnsweredPages, Thresholds, outcomes
-from ..postprocess.combiner import Answers, Rows
+from ..pages.page import Answer, Place, training_answer
+from ..pages.page_logits import ReadCandidate
+from ..postprocess.base import Answers, Rows
 from ..storage.saved_runs import SPLITS
 from .disagreements import ModelAnswer, evenly_spaced, make_case
 from .findings import Curves, Findings

@@ -8,7 +8,7 @@ import jinja2
 from ..data.fields import whole_characters
 from ..files import write_text
 from ..search.document_index import DocumentIndex
-from ..search.scoring import RIGHT_F1, STEPS, Outcome
+from ..search.evaluation import RIGHT_F1, STEPS, Outcome
 from .tables import Table
 
 ADVICE = {

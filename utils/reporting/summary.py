@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ..command_line import EXAMPLE_QUESTION, Flags, all_flags, next_command
 from ..files import relative_path, write_csv, write_text
-from ..postprocess.combiner import Answers
+from ..postprocess.base import Answers
 from ..storage.run_directory import RunDirectory, read_finished
 from ..storage.run_files import TABLES, files_of_stage
 from ..storage.saved_runs import SavedRun, check_directories, open_compared

@@ -13,17 +13,25 @@ import pyarrow as pa
 from filelock import FileLock
 from tqdm import tqdm
 
-from ..data.bm25 import BM25, TermCounts
 from ..data.examples import digest
-from ..data.index_terms import index_terms
-from ..data.passages import PassageSize
-from ..data.visible_text import SourceMap
 from ..errors import InputError, first_line, logger, some_of
 from ..files import STAGING, ParquetFormat, cache_folder, file_hash
 from ..replacing import discard_replacement, finish_replacing, replace_files
-from .documents import Document
-from .files import KINDS, check_documents_exist, describe_others, document_of, find_documents, read_document, suffix_of
-from .sections import Passage, cut_sections
+from ..text.bm25 import BM25, TermCounts
+from ..text.document import Document
+from ..text.index_terms import index_terms
+from ..text.passages import PassageSize
+from ..text.sections import Passage, cut_sections
+from ..text.visible_text import SourceMap
+from .folders import (
+    KINDS,
+    check_documents_exist,
+    describe_others,
+    document_of,
+    find_documents,
+    read_document,
+    suffix_of,
+)
 
 PathLike = str | os.PathLike[str]
 Documents = PathLike | Iterable[PathLike] | Mapping[str, str]
@@ -173,7 +181,7 @@ class DocumentIndex:
         # The code is part of the key, so an index of another release is built again.
         code = [
             file_hash(path)
-            for part in ("search", "data")
+            for part in ("search", "text", "data")
             for path in sorted(Path(__file__).parents[1].glob(f"{part}/*.py"))
         ]
         places = [(str(path), str(path.resolve())) for path in self._paths]

@@ -4,15 +4,15 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from ..models.running import RunningModel
 from ..pages.candidate_scores import answer_probabilities, page_probabilities
 from ..pages.candidates import word_offsets
 from ..pages.draws import Selection
-from ..pages.examples import Answer, Page, Place
 from ..pages.formats import official_prediction
-from ..pages.logits import PageLogits
+from ..pages.page import Answer, Page, Place
+from ..pages.page_logits import PageLogits
+from ..pages.probabilities import stack_pages
 from ..pages.stack import Stack
-from ..pages.stacking import stack_pages
-from .running import RunningModel
 
 
 def rankers_of(readers: Sequence[RunningModel]) -> dict[RunningModel, RunningModel]:

@@ -11,28 +11,18 @@ from ..data.answer_spans import cuts_word
 from ..data.examples import Example, digest
 from ..data.fields import check_lengths, text_field
 from ..data.formats import is_page
-from ..data.html_text import is_html, parse_html
-from ..data.passages import PassageSize, with_best_passages
-from ..data.visible_text import VisibleText
 from ..errors import InputError
 from ..models.batching import groups
-from ..pages.examples import Page
+from ..models.bundles import open_bundle
+from ..models.running import RunningModel
 from ..pages.formats import parse_page
 from ..pages.from_text import page_of_html, page_of_text
+from ..pages.page import Page
 from ..pages.stack import Stack
 from ..postprocess.combining import Combination
 from ..postprocess.decoding import Prediction, probabilities
 from ..postprocess.ensemble import Ensemble
-from ..search.document_index import DocumentIndex, Documents, as_paths
-from ..search.sections import Passage
-from ..storage.logits import QuestionLogits
-from ..storage.run_directory import read_record
-from ..storage.run_files import is_bundle
-from ..storage.saved_runs import open_definition
-from .bundles import open_bundle
-from .page_reader import PageReader
-from .running import RunningModel
-from .search import (
+from ..search.cascade import (
     DEFAULT_RANKER,
     NO_RANKER,
     PASSAGES_READ,
@@ -45,6 +35,16 @@ from .search import (
     hits_of_spans,
     hits_of_stack,
 )
+from ..search.document_index import DocumentIndex, Documents, as_paths
+from ..storage.logits import QuestionLogits
+from ..storage.run_directory import read_record
+from ..storage.run_files import is_bundle
+from ..storage.saved_runs import open_definition
+from ..text.html_text import is_html, parse_html
+from ..text.passages import PassageSize, with_best_passages
+from ..text.sections import Passage
+from ..text.visible_text import VisibleText
+from .page_reader import PageReader
 
 QUESTIONS_A_GROUP = 256
 CHARACTERS_A_GROUP = 1_000_000
@@ -88,7 +88,7 @@ class Reader:
             device, precision = "cpu", "auto"
             self._ranker, reranker = (None, reranker) if reranker else (bundled_ranker, NO_RANKER)
         else:
-            from .loaded_runs import Runtime, load_runs  # This imports torch, which a bundle does without.
+            from ..models.loaded_runs import Runtime, load_runs  # This imports torch, which a bundle does without.
 
             runtime = Runtime.choose(device, precision, revision=revision, **hub)
             definition, runs = open_definition(model)
@@ -123,7 +123,7 @@ class Reader:
     def ranker(self) -> RunningModel | None:
         """The model that ranks passages, if there is one."""
         if self._ranker is None and self._ranker_name != NO_RANKER:
-            from .loaded_runs import load_ranker
+            from ..models.loaded_runs import load_ranker
 
             self._ranker = load_ranker(self._ranker_name, *self._ranker_options)
         return self._ranker

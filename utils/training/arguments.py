@@ -13,13 +13,12 @@ from transformers import HfArgumentParser, TrainingArguments
 from ..command_line import Arguments, Flags, Parser, all_flags, build
 from ..data.splits import FILE_FLAGS, DataArguments
 from ..errors import InputError, logger
-from ..models.arguments import ModelArguments, WindowArguments
 from ..models.batching import CPU_MICRO_BATCH_TOKENS
 from ..models.hardware import check_has_kernels, choose_precision, on_cpu
-from ..pages.scoring import AnswerArguments
-from ..pages.splits import PAGE_ONLY_FLAGS, PageArguments, data_holds_pages
+from ..models.model_flags import ModelArguments, WindowArguments
+from ..pages.answered_pages import AnswerArguments
+from ..pages.page_splits import PAGE_ONLY_FLAGS, PageArguments, data_holds_pages
 from ..postprocess.decoding import DecodingArguments
-from ..storage.forecasts import read_forecasts
 from ..storage.lineage import INPUT_FLAGS, check_inputs_survive
 from ..storage.run_files import is_adapter
 from ..storage.saved_runs import SPLITS
@@ -35,6 +34,7 @@ from .flags import (
     SamplingArguments,
     TeacherArguments,
 )
+from .forecasts.costs import read_forecasts
 
 VALIDATIONS = 4
 # transformers has renamed this flag within the versions that the package allows.

@@ -13,8 +13,8 @@ import numpy as np
 from ..command_line import KEEP_FREED_MEMORY_HELP, MAX_WINDOWS_HELP, Parser
 from ..data.splits import DataArguments
 from ..errors import InputError, check_range, run_script
-from ..models.arguments import ModelArguments, Precision, WindowArguments
 from ..models.batching import CPU_MICRO_BATCH_TOKENS, INFERENCE_BATCH_SIZE
+from ..models.model_flags import ModelArguments, Precision, WindowArguments
 from ..postprocess.decoding import DecodingArguments
 
 SHARED_DEFAULTS = {"save_total_limit": 2, "logging_steps": 0.1, "per_device_eval_batch_size": INFERENCE_BATCH_SIZE}

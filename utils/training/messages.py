@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from ..command_line import EXAMPLE_QUESTION, next_command
-from ..data.passages import gold_answers_kept
 from ..errors import logger, some_of
 from ..models.window_tables import Windows
 from ..reporting.tables import Table, markdown
+from ..text.passages import gold_answers_kept
 from .arguments import StageArguments
 from .sampling import trainable_questions
 

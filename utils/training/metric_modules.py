@@ -6,9 +6,9 @@ from typing import Any
 import evaluate
 from datasets import Features, List, Value
 
-from ..pages.examples import Annotations, Answer, Place
 from ..pages.formats import official_prediction, parse_annotations, parse_prediction
 from ..pages.metrics import official_scores
+from ..pages.page import Annotations, Answer, Place
 from ..postprocess.metrics import Golds, squad_v1, squad_v2
 
 Rows = list[dict[str, Any]]

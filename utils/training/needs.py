@@ -9,9 +9,9 @@ from transformers import TrainingArguments
 from ..errors import InputError
 from ..models.adapters import has_adapter
 from ..models.window_tables import Windows
-from ..reporting.forecasts import free_disk, size_text
 from ..storage.saved_runs import SPLITS
 from .arguments import StageArguments, global_batch_size
+from .forecasts.cost_table import free_disk, size_text
 from .page_shards import PageShards
 from .sampling import MixtureSampler
 from .stage import Run

@@ -18,14 +18,14 @@ from ..errors import logger
 from ..models.batching import groups
 from ..models.window_tables import Windows, windows_in_memory
 from ..models.windows import Windower
+from ..pages.answered_pages import score_pages
 from ..pages.cache import PageSet
 from ..pages.candidate_scores import SCORES_FILE, weights_of_shard, write_scores
 from ..pages.draws import Selection
-from ..pages.logits import PageLogits, ReadPage
-from ..pages.saved_runs import ReaderLogits
-from ..pages.scoring import score_pages
+from ..pages.page_logits import PageLogits, ReadPage
+from ..pages.probabilities import TINY, StackedPage, gold_likelihoods, stack_pages
+from ..pages.reader_logits import ReaderLogits
 from ..pages.stack import Stack, StackingArguments
-from ..pages.stacking import TINY, StackedPage, gold_likelihoods, stack_pages
 from ..pages.streams import is_saved, stream_pages, write_shards
 from ..reporting.tables import page_tables
 from ..storage.logits import DatasetLogits

@@ -17,10 +17,10 @@ from ..pages.cache import PageSet, join_pages
 from ..pages.candidate_scores import CandidateScores, GuessedScores
 from ..pages.candidates import WHOLE_PAGE, DrawnCandidates, DrawnSet
 from ..pages.draws import Selection, TrainingDraw
-from ..pages.splits import read_page_splits
-from ..storage.forecasts import read_forecasts
+from ..pages.page_splits import read_page_splits
 from ..storage.upgrades import page_input_of
 from .arguments import StageArguments, global_batch_size
+from .forecasts.costs import read_forecasts
 from .preparing import cached_windows, check_best_metric
 from .sampling import MixtureSampler, Pool, RedrawnPool, at_most, bootstrap_counts
 

@@ -6,17 +6,17 @@ from functools import partial
 
 from ..data.answer_spans import with_every_occurrence
 from ..data.examples import QuestionSet, draw_questions
-from ..data.passages import PassageSize, gold_answers_kept, with_best_passages
 from ..data.splits import Splits, read_splits
 from ..errors import InputError, logger, some_of
 from ..models.window_tables import Windows
 from ..models.windows import Windower
+from ..postprocess.answered import Answered
 from ..postprocess.combining import predict_dataset
 from ..postprocess.ensemble import Ensemble, ExpertLogits, validate
-from ..postprocess.scoring import Answered
 from ..reporting.tables import rules_note, score_tables
 from ..storage.logits import DatasetLogits
 from ..storage.saved_runs import SPLITS
+from ..text.passages import PassageSize, gold_answers_kept, with_best_passages
 from .arguments import StageArguments
 from .messages import describe_windows, warn_of_long_answers
 from .metric_modules import score_with_modules

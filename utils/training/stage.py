@@ -15,7 +15,7 @@ from ..files import relative_path, write_text
 from ..models.checkpoints import Checkpoint, restore_weights
 from ..models.hardware import attention_for_any_length
 from ..models.window_tables import Windows
-from ..postprocess.combiner import Answers, hold_out
+from ..postprocess.base import Answers, hold_out
 from ..reporting.tables import Table, markdown, stage_table
 from ..storage.lineage import Lineage, lineage_of
 from ..storage.logits import LOGITS_FILE, DatasetLogits, read_logits, write_logits

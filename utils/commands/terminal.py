@@ -1,0 +1,68 @@
+"""Answers and passages as text for a terminal."""
+
+import os
+import sys
+from collections.abc import Sequence
+
+from ..errors import printable
+from ..search.cascade import RELEVANT, Result
+from ..text.document import Document
+
+MARGIN = 200  # Characters of the passage on each side of the answer.
+NOTHING_RELEVANT = "Nothing in the documents seems to answer this."
+
+
+def _marked(before: str, inside: str, after: str, colour: bool) -> str:
+    before, inside, after = map(printable, (before, inside, after))
+    return before + (f"\x1b[1;7m{inside}\x1b[0m" if colour else f"[[{inside}]]") + after
+
+
+def _has_colour() -> bool:
+    return sys.stdout.isatty() and not os.environ.get("NO_COLOR")
+
+
+def show_passages(passages: Sequence[Result]) -> str:
+    """What `ask` prints: each passage under its source, with any short answer above it and marked in it."""
+    parts = []
+    relevant = [
+        number for number, found in enumerate(passages, 1) if found["answer"] or found["long_score"] >= RELEVANT
+    ]
+    for number, found in enumerate(passages, 1):
+        if number == max(relevant, default=0) + 1:
+            parts.append("Less likely:" if relevant else f"{NOTHING_RELEVANT} The nearest passages:")
+        source = " > ".join(
+            [found["document"] + (f", page {found['page']}" if "page" in found else ""), *found["headings"]]
+        )
+        lines = [printable(f"{number}. {source}  (relevance {found['long_score']:.2f})")]
+        lines += [printable(f"   Answer: {' '.join(found['answer'].split())}")] if found["answer"] else []
+        text, start, end = found["long_answer"], found["answer_at"], found["answer_at"] + len(found["answer"])
+        text = _marked(text[:start], text[start:end], text[end:], _has_colour()) if start >= 0 else printable(text)
+        parts.append("\n".join([*lines, *(f"   | {line}" for line in text.split("\n"))]))
+    return "\n\n".join(parts) or f"{NOTHING_RELEVANT} No passage shares a word with the question."
+
+
+def show_in(document: Document, result: Result) -> str:
+    """`show`, in the text as a reader of the document sees it."""
+    keys = (key for key in ("start", "end", "long_start", "long_end") if key in result)
+    return show(result | {key: document.in_text(result[key]) for key in keys}, document.text, _has_colour())
+
+
+def show(result: Result, context: str, colour: bool) -> str:
+    """The answer, and its passage with the answer highlighted."""
+    start, end = result["start"], result["end"]
+    lines = [f"{result['answer']}  (score {result['score']:.2f})" if result["answer"] else "No answer."]
+    first, last = max(start - MARGIN, 0), min(end + MARGIN, len(context))
+    if "long_answer" in result:
+        lines = [f"Short answer: {lines[0]}" if result["answer"] else "No short answer."]
+        lines += [f"Long answer (score {result['long_score']:.2f}):" if result["long_answer"] else "No long answer."]
+        first, last = (result["long_start"], result["long_end"]) if result["long_answer"] else (first, last)
+    if "document" in result:
+        lines.insert(1, f"in {result['document']}" + (f", page {result['page']}" if "page" in result else ""))
+    lines = [printable(line) for line in lines]
+    if start < end:
+        cut = ["…" if goes_on and not result.get("long_answer") else "" for goes_on in (first > 0, last < len(context))]
+        marked = _marked(context[first:start], context[start:end], context[end:last], colour)
+        lines += ["", (cut[0] + marked + cut[1]).strip()]
+    elif result.get("long_answer"):
+        lines += ["", printable(result["long_answer"])]
+    return "\n".join(lines)

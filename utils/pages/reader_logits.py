@@ -1,0 +1,118 @@
+"""Read several runs' saved logits for the same pages."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from ..errors import InputError, logger
+from ..storage.saved_runs import SPLITS, SavedRun, check_has_dataset, check_same_items, open_saved_runs
+from .page_logits import PageLogits, ReadPage, read_page_logits
+from .probabilities import StackedPage, stack_pages
+from .streams import stream_pages
+
+Keep = Callable[[PageLogits], list[StackedPage]]
+"""From one page's logits to the little that is kept of them, such as `Stack.answers_only`."""
+
+
+@dataclass(frozen=True)
+class ReaderLogits:
+    """Some readers' saved logits, by split and dataset, on the candidates that all of them have read."""
+
+    runs: Sequence[SavedRun]
+    datasets: Mapping[str, Mapping[str, Sequence[StackedPage]]] = field(repr=False)
+
+    @classmethod
+    def read(cls, directories: Sequence[str | Path]) -> "ReaderLogits":
+        """Read runs that have scored the same pages, in whatever order."""
+        return cls.of(open_saved_runs(directories, "pages"))
+
+    @classmethod
+    def of(cls, runs: Sequence[SavedRun], keep: Keep | None = None) -> "ReaderLogits":
+        """Read opened runs. Whole pages take a megabyte each, so of those only what `keep` returns is held."""
+
+        def read(split: str, name: str) -> list[StackedPage]:
+            is_whole = [next(_stream(run, split, name)).pages[0].is_whole for run in runs]
+            if any(is_whole) and len(runs) > 1:
+                raise InputError("A model of whole pages cannot be stacked. Give it to --baseline or --compare.")
+            if keep and is_whole[0]:
+                return [kept for page in _stream(runs[0], split, name) for kept in keep(page)]
+            return _stacked(runs, split, name)
+
+        return cls(runs, {split: {name: read(split, name) for name in runs[0].datasets[split]} for split in SPLITS})
+
+    def only(self, numbers: Sequence[int]) -> "ReaderLogits":
+        """Those of some of the readers, still on the candidates of all."""
+
+        def cut(stacked: StackedPage) -> StackedPage:
+            logits = [[rows[number] for number in numbers] for rows in stacked.logits]
+            return replace(stacked, logits=logits, types=stacked.types[:, numbers])
+
+        datasets = {
+            split: {name: list(map(cut, pages)) for name, pages in self.datasets[split].items()} for split in SPLITS
+        }
+        return ReaderLogits([self.runs[number] for number in numbers], datasets)
+
+    def of_others(self, runs: Sequence[SavedRun], keep: Keep | None = None) -> "ReaderLogits":
+        """Other runs' logits for those of the datasets that are scored, on their own candidates.
+
+        Given `keep`, one run is read page by page, and only what that function returns is kept.
+        """
+        datasets: dict[str, dict[str, list[StackedPage]]] = {split: {} for split in SPLITS}
+        for split, name, pages in ((each, *item) for each in SPLITS for item in self.datasets[each].items()):
+            if pages[0].page.annotations:
+                check_has_dataset(self.runs[0], runs[0], split, name)
+                if keep:
+                    read = [kept for page in _stream(runs[0], split, name) for kept in keep(page)]
+                else:
+                    read = _stacked(runs, split, name)
+                by_id = {stacked.page.id: stacked for stacked in read}
+                both = [
+                    (self.runs[0].path, [each.page for each in pages]),
+                    (runs[0].path, [each.page for each in by_id.values()]),
+                ]
+                check_same_items("page", f"{split}/{name}", both, _differing_part)
+                datasets[split][name] = [by_id[stacked.page.id] for stacked in pages]
+        return ReaderLogits(runs, datasets)
+
+
+def _stream(run: SavedRun, split: str, name: str) -> Iterator[PageLogits]:
+    return stream_pages(run.path / split / name, run.record["weights_fingerprint"])
+
+
+def _stacked(runs: Sequence[SavedRun], split: str, name: str) -> list[StackedPage]:
+    saved = [read_page_logits(run.path / split / name, run.read(split, name)) for run in runs]
+    for run, own in zip(runs[1:], saved[1:], strict=True):
+        check_same_items(
+            "page", f"{split}/{name}", [(runs[0].path, saved[0].pages), (run.path, own.pages)], _differing_text
+        )
+    stacked = stack_pages(saved)
+    if (shared := sum(len(page.logits) for page in stacked)) < (fewest := min(len(own.logits.rows) for own in saved)):
+        logger.warning(
+            f"{split}/{name}: the readers share only {shared:,} candidates, though each read {fewest:,} or more. "
+            "Give them the same --candidates_from."
+        )
+    return stacked
+
+
+def _differing_part(one: ReadPage, other: ReadPage) -> str | None:
+    if one.fingerprint != other.fingerprint:
+        return "question or the candidates"
+    return None if _gold_tokens(one) == _gold_tokens(other) else "annotations"
+
+
+def _differing_text(one: ReadPage, other: ReadPage) -> str | None:
+    """Readers in one stack must also have read the same words."""
+    texts = {candidate.index: candidate.context for candidate in other.candidates}
+    same_texts = all(texts.get(candidate.index, candidate.context) == candidate.context for candidate in one.candidates)
+    if part := _differing_part(one, other):
+        return part
+    return (
+        None
+        if same_texts
+        else "candidates' text (readers from version 0.1 see no headings, and stack only with each other)"
+    )
+
+
+def _gold_tokens(page: ReadPage) -> list[object]:
+    """The annotations without their bytes, which only some formats have."""
+    return [(gold.long[:2], gold.yes_no, [span[:2] for span in gold.shorts]) for gold in page.annotations]

@@ -1,0 +1,165 @@
+"""QuesBELM's cascade over documents: BM25 gives the candidates, a ranker cuts them, and a reader reads the rest.
+
+All scores here are log-odds until they are shown.
+"""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..data.answer_spans import cuts_word
+from ..data.examples import AnswerType, Example
+from ..models.running import RunningModel
+from ..numerics import log_sum_exp, sigmoid
+from ..pages.draws import best_candidates
+from ..pages.probabilities import answer_log_odds
+from ..postprocess.decoding import Prediction
+from ..text.index_terms import index_terms, question_terms
+from ..text.sections import Passage, sentence_around
+
+DEFAULT_READER, DEFAULT_RANKER = "deepset/tinyroberta-squad2", "cross-encoder/ms-marco-MiniLM-L6-v2"
+NO_RANKER = "none"
+PASSAGES_READ = 5
+RANKED_FOR_EACH = 4  # The ranker is shown this many times the passages that are then read.
+BM25_WEIGHT = 0.5
+READER_WEIGHT = 0.5  # A span's score is the sum of two logits.
+RELEVANT = 0.5  # The least `long_score` of a passage that is not merely the nearest, unless it has a short answer.
+PLAUSIBLE = 0.25  # The least at which it may have one.
+YES_NO_QUESTION = re.compile(
+    r"(is|are|was|were|do|does|did|can|could|may|must|will|would|should|has|have)\b(?!.* or )", re.IGNORECASE
+)
+
+Result = dict[str, Any]
+
+
+class Ranked(NamedTuple):
+    """A passage that has passed the cut. Its `rank` is its `relevance`, less what it trails BM25's best by."""
+
+    passage: Passage
+    relevance: float
+    rank: float
+
+
+class Short(NamedTuple):
+    """A short answer, as a range of its document's text. A stack's has `more` keys, and may be YES or NO."""
+
+    text: str
+    start: int
+    end: int
+    score: float
+    more: Mapping[str, Any] = {}
+
+
+class Hit(NamedTuple):
+    """A passage that was read, with its good short answers, best first."""
+
+    passage: Passage
+    long_score: float
+    shorts: Sequence[Short]
+
+
+def cut(question: str, passages: Sequence[Passage], ranker: RunningModel | None, count: int) -> list[Ranked]:
+    """The `count` best of BM25's passages, best first."""
+    if not passages:
+        return []
+    if ranker:
+        candidates = [Example("", question, passage.context, answer_type=AnswerType.NONE) for passage in passages]
+        relevance = np.array([answer_log_odds(row) for row in ranker.logits(candidates).rows])
+    else:  # A passage that has half of the question's terms is just relevant.
+        terms = set(question_terms(question))
+        shares = np.array([len(terms & set(index_terms(each.context))) for each in passages]) / max(len(terms), 1)
+        relevance = np.log((shares + 0.1) / (1.1 - shares))
+    ranks = relevance + BM25_WEIGHT * np.array([passage.score - passages[0].score for passage in passages])
+    return [Ranked(passages[i], float(relevance[i]), float(ranks[i])) for i in best_candidates(ranks, count)]
+
+
+def hits_of_spans(
+    question: str,
+    ranked: Sequence[Ranked],
+    predictions: Sequence[Prediction],
+    threshold: float | None,
+    listed: int,
+    temperature: float,
+) -> list[Hit]:
+    """The passages with a reader's spans, best first. A span's margin is its score less that of "no answer".
+
+    With a `threshold`, a span is good only if it loses to "no answer" by less, and its passage is plausible. Its score
+    is a share of one softmax over "no answer" and the `listed` best spans of all passages, each held back by its rank.
+    """
+    spans = [_margins(each.passage, prediction) for each, prediction in zip(ranked, predictions, strict=True)]
+    lags = [(each.rank - ranked[0].rank) / READER_WEIGHT for each in ranked]
+    values = sorted((margin + lag for own, lag in zip(spans, lags, strict=True) for *_, margin in own), reverse=True)
+    (total,) = log_sum_exp(np.array([-(threshold or 0), *values[:listed]]) / temperature, axis=0)
+    hits = []
+    for (passage, _, rank), own, lag in zip(ranked, spans, lags, strict=True):
+        long_score = _long_score(rank, own[0][2] + (threshold or 0) if own else -np.inf)
+        shorts: list[Short] = []
+        for start, end, margin in own:
+            if threshold is not None and (-margin > threshold or long_score < PLAUSIBLE):
+                break
+            if YES_NO_QUESTION.match(question):  # No few words answer it, and the sentence does.
+                start, end = sentence_around(passage.text, start, end)
+            is_fragment = shorts and cuts_word(passage.text, (start, end))
+            start, end = passage.start + start, passage.start + end
+            if not is_fragment and not any(start < short.end and short.start < end for short in shorts):
+                score = float(np.exp((margin + lag) / temperature - total))
+                shorts.append(Short(passage.document.text[start:end], start, end, score))
+        hits.append(Hit(passage, long_score, shorts))
+    return sorted(hits, key=lambda hit: -hit.long_score)
+
+
+def _margins(passage: Passage, prediction: Prediction) -> list[tuple[int, int, float]]:
+    """The spans as ranges of the passage's text. Those that start in its lead-in are left out."""
+    shift = len(passage.lead_in)
+    return [(i - shift, j - shift, score - prediction.null_score) for i, j, score in prediction.spans if i >= shift]
+
+
+def _long_score(rank: float, margin: float) -> float:
+    """A reader that finds an answer raises a passage. One that abstains does not lower it, since it often errs so."""
+    return float(sigmoid(rank + READER_WEIGHT * max(margin, 0)))
+
+
+def hits_of_stack(ranked: Sequence[Ranked], results: Sequence[Result]) -> list[Hit]:
+    """The same for a QuesBELM stack, which has read each passage as a page, and has its own scores and thresholds."""
+    hits = []
+    for (passage, _, rank), result in zip(ranked, results, strict=True):
+        start, end, first, last = (passage.start + result[key] for key in ("start", "end", "long_start", "long_end"))
+        more = {key: result[key] for key in ("long_answer", "long_score")}
+        more |= dict(zip(("long_start", "long_end"), _in_source(passage, first, last), strict=True))
+        shorts = [Short(result["answer"], start, end, result["score"], more)] * bool(result["answer"] or first < last)
+        odds = (result["long_score"] + 1e-9) / (1 + 1e-9 - result["long_score"])
+        hits.append(Hit(passage, _long_score(rank, np.log(odds) / READER_WEIGHT), shorts))
+    return sorted(hits, key=lambda hit: -hit.long_score)
+
+
+def as_passages(hits: Sequence[Hit]) -> list[Result]:
+    """What `ask` gives. `answer_at` is where the short answer starts in `long_answer`, or -1."""
+    results = []
+    for passage, long_score, shorts in hits:
+        short = shorts[0] if shorts else Short("", 0, 0, 0.0)
+        long_start, long_end = _in_source(passage, passage.start, passage.end)
+        results.append(
+            _located(passage, short)
+            | {"headings": list(passage.headings), "long_answer": passage.text, "long_score": long_score}
+            | {"long_start": long_start, "long_end": long_end}
+            | {"answer_at": short.start - passage.start if short.start < short.end else -1}
+        )
+    return results
+
+
+def as_short_answers(hits: Sequence[Hit]) -> list[Result]:
+    """What `search` gives: the short answers alone. The first is that of the best passage that has one."""
+    results = [_located(hit.passage, short) | dict(short.more) for hit in hits for short in hit.shorts]
+    return results[:1] + sorted(results[1:], key=lambda result: -result["score"])
+
+
+def _located(passage: Passage, short: Short) -> Result:
+    document, (start, end) = passage.document, _in_source(passage, short.start, short.end)
+    page = {"page": document.page_of(short.start if end else passage.start)} if document.page_starts else {}
+    return {"answer": short.text, "score": short.score, "document": document.name, "start": start, "end": end} | page
+
+
+def _in_source(passage: Passage, start: int, end: int) -> tuple[int, int]:
+    return passage.document.in_source(start, end) if start < end else (0, 0)

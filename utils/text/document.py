@@ -1,0 +1,83 @@
+"""A document's readable text, its headings, and where that text lies in the file."""
+
+import bisect
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from ..data.examples import Span
+from .visible_text import SourceMap, VisibleText
+
+LONGEST_HEADING = 200
+TERM_LEVEL = 0  # That of a term in a list of definitions. It is no heading, but a good place to start a passage.
+# reStructuredText and AsciiDoc underline a heading, and a plain text often does. AsciiDoc also has "== Heading".
+TEXT_HEADING = re.compile(
+    r"^(?<![^\n]\n)(?:(?:[=~^*#-]{3,}\n)?(?P<above>[^\W_][^\n]{0,199})\n(?P<line>[=~^*#-])(?P=line){2,}"
+    r"|(?P<marks>={1,6}) (?P<after>\w[^\n]{0,199})) *$",
+    re.MULTILINE,
+)
+
+
+class Heading(NamedTuple):
+    """A range of a document's text, and the words that it has. Level 1 is the highest."""
+
+    start: int
+    end: int
+    level: int
+    text: str
+
+
+@dataclass(frozen=True)
+class Document:
+    """A document's readable text. A PDF has the character at which each page starts, and markup has `places`.
+
+    The last three fields serve only to cut the text into passages, and an index from the cache lacks them.
+    """
+
+    name: str
+    text: str = field(repr=False)
+    page_starts: Sequence[int] = ()
+    places: SourceMap | None = field(default=None, repr=False, compare=False)
+    headings: Sequence[Heading] = field(default=(), repr=False, compare=False)
+    title: str = field(default="", compare=False)
+    block_end: str = field(default="\n", repr=False, compare=False)  # What ends a paragraph.
+
+    def in_source(self, start: int, end: int) -> Span:
+        """The range in the file of a range of the text. They differ only for HTML and Markdown."""
+        return (start, end) if self.places is None else self.places.in_source(start, end)
+
+    def in_text(self, offset: int) -> int:
+        """The reverse of `in_source`, for a start or an end."""
+        return offset if self.places is None else self.places.in_text(offset)
+
+    def page_of(self, offset: int) -> int:
+        """The page of a character, from 1; 0 if the document has no pages."""
+        return bisect.bisect_right(self.page_starts, offset)
+
+
+def document_of_markup(name: str, visible: VisibleText) -> Document:
+    """What is seen of HTML or Markdown, as a document."""
+    headings, opened = [], 0
+    for tag in visible.tags:
+        if tag.name == "dt" or tag.name[0] == "h":
+            opened = tag.at
+        elif (tag.name == "/dt" or tag.name[:2] == "/h") and 0 < tag.at - opened <= LONGEST_HEADING:
+            level = TERM_LEVEL if tag.name == "/dt" else int(tag.name[2])
+            headings.append(Heading(opened, tag.at, level, " ".join(visible.text[opened : tag.at].split())))
+            opened = tag.at
+    return Document(name, visible.text, (), visible.places, sorted(headings), visible.title)
+
+
+def document_of_text(name: str, text: str) -> Document:
+    """Plain text as a document. The first kind of underline that it uses marks the highest level."""
+    levels: dict[str, int] = {}
+    headings = [
+        Heading(
+            *match.span(),
+            len(match["marks"]) if match["marks"] else levels.setdefault(match["line"], len(levels) + 1),
+            (match["above"] or match["after"]).strip(),
+        )
+        for match in TEXT_HEADING.finditer(text)
+    ]
+    return Document(name, text, headings=headings, block_end="\n\n")

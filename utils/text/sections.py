@@ -1,0 +1,116 @@
+"""Cut a document into passages of about 150 words, each under its headings."""
+
+import bisect
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import PurePath
+from typing import NamedTuple
+
+import numpy as np
+
+from ..data.answer_spans import trim
+from ..data.examples import Span
+from .document import TERM_LEVEL, Document, Heading
+from .passages import ROUGH_TOKEN, PassageSize
+
+LONGEST = 200  # Rough tokens.
+SPARE = 1.2  # A section that is only this much too long stays whole.
+MOST_HEADINGS, LONGEST_LEAD_IN = 4, 200
+SENTENCE_END = re.compile(r"""[.!?][)"'”’]*\s+(?![a-z])|[。！？।]""")
+
+
+class Passage(NamedTuple):
+    """A range of a document's text, the headings above it, and its BM25 score for a question."""
+
+    document: Document
+    start: int
+    end: int
+    headings: tuple[str, ...] = ()
+    score: float = 0.0
+
+    @property
+    def text(self) -> str:
+        """Its characters."""
+        return self.document.text[self.start : self.end]
+
+    @property
+    def file_words(self) -> str:
+        """The words of its file's name."""
+        return " ".join(re.findall(r"[^\W_]+", PurePath(self.document.name).name.rsplit(".", 1)[0]))
+
+    @property
+    def lead_in(self) -> str:
+        """What a model reads before the text: the headings, or for want of any the file's name."""
+        is_named = PurePath(self.document.name).suffix and re.search(r"[^\W\d]{3}", self.file_words)
+        words = " - ".join(self.headings) or (self.file_words if is_named else "")
+        return f"{words[-LONGEST_LEAD_IN:]}: " if words else ""
+
+    @property
+    def context(self) -> str:
+        """All that a model reads. An answer never lies in the lead-in."""
+        return self.lead_in + " ".join(self.text.split("\n"))
+
+
+def cut_sections(document: Document, size: PassageSize) -> list[Passage]:
+    """The document's passages, in order. None reaches across a heading, and none is longer than `size`."""
+    terms = [heading.start for heading in document.headings if heading.level == TERM_LEVEL]
+    longest = max(min(LONGEST, int(size.length / SPARE)), 1)
+    return [
+        Passage(document, *span, headings)
+        for start, end, headings in _sections(document)
+        for span in _pieces(document, start, end, terms, longest)
+    ]
+
+
+def _sections(document: Document) -> Iterator[tuple[int, int, tuple[str, ...]]]:
+    """Each stretch between headings. A heading with nothing under it is a stretch itself, or it could not be found."""
+    headings = [heading for heading in document.headings if heading.level != TERM_LEVEL]
+    is_repeated = headings and (headings[0].text in document.title or document.title in headings[0].text)
+    title = "" if is_repeated else document.title
+    above = [Heading(0, 0, 0, title[:LONGEST_LEAD_IN])]
+    for following in [*headings, Heading(len(document.text), len(document.text), 1, "")]:
+        start, end = trim(document.text, above[-1].end, max(following.start, above[-1].end))
+        names = tuple(dict.fromkeys(heading.text for heading in above if heading.text))
+        if start < end:
+            yield start, end, names if len(names) <= MOST_HEADINGS else (names[0], *names[1 - MOST_HEADINGS :])
+        elif following.level <= above[-1].level:
+            yield above[-1].start, above[-1].end, names[:-1][-MOST_HEADINGS:]
+        above = [heading for heading in above if heading.level < following.level] + [following]
+
+
+def _pieces(document: Document, start: int, end: int, terms: Sequence[int], longest: int) -> Iterator[Span]:
+    text = document.text
+    tokens = np.fromiter((match.start() for match in ROUGH_TOKEN.finditer(text, start, end)), dtype=np.int64)
+    first = 0
+    while first < len(tokens):
+        start = int(tokens[first])
+        earliest, middle, latest = (
+            int(tokens[at]) if (at := first + max(int(share * longest), 1)) < len(tokens) else end
+            for share in (0.3, 0.5, 1)
+        )
+        # Short definitions share a passage, but none is joined to the end of a long one or of other text.
+        is_term = bisect.bisect_left(terms, start) < bisect.bisect_right(terms, start)
+        term = terms[at] if (at := bisect.bisect_right(terms, earliest if is_term else start)) < len(terms) else end
+        if term < latest:
+            cut = term
+        elif len(tokens) - first <= SPARE * longest:
+            cut = end
+        else:
+            cut = _last_break(document, earliest, middle, latest)
+        yield trim(text, start, cut)
+        first = int(np.searchsorted(tokens, cut))
+
+
+def _last_break(document: Document, earliest: int, middle: int, latest: int) -> int:
+    """The end of a paragraph if there is one late enough; else that of a sentence, a line or a word."""
+    text = document.text
+    sentences = [match.end() for match in SENTENCE_END.finditer(text, earliest, latest + 1) if match.end() <= latest]
+    lines, words = (text.rfind(gap, earliest, latest) for gap in "\n ")
+    breaks = [text.rfind(document.block_end, middle, latest), *sentences[-1:], lines, words, latest]
+    return next(at for at in breaks if at >= 0)
+
+
+def sentence_around(text: str, start: int, end: int) -> Span:
+    """A span, widened to whole sentences, but not beyond its lines."""
+    breaks = [0, *(match.end() for match in re.finditer(rf"{SENTENCE_END.pattern}|\n(?![a-z])", text)), len(text)]
+    return trim(text, max(at for at in breaks if at <= start), min(at for at in breaks if at >= end))
