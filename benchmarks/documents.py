@@ -1,6 +1,6 @@
 """`ask` on real documents, beside the same search with BM25 as its only ranker.
 
-    python -m benchmarks.documents --jobs aws manuals papers scaling
+    python -m benchmarks.documents --jobs aws manuals papers
 
 DATA/documents has the archives and their questions. Run it on a quiet machine.
 """

@@ -33,7 +33,7 @@ def no_waiting_for_the_disk():
 def plots_only_where_they_are_read(request):
     """Rendering a report's plots takes longer than all the rest of a tiny stage. Elsewhere they are only built."""
     with pytest.MonkeyPatch.context() as patch:
-        if request.path.name not in ("test_report.py", "test_sweep.py", "test_search.py", "test_documents.py"):
+        if request.path.name not in ("test_report.py", "test_sweep.py"):
             patch.setattr(
                 "matplotlib.figure.Figure.savefig",
                 lambda figure, file, **_: None if hasattr(file, "write") else file.touch(),

@@ -175,7 +175,7 @@ def write_pdf(path, pages):
             figure = Figure()
             for number, line in enumerate(lines or ()):
                 figure.text(0.05, 0.9 - 0.04 * number, line)
-            pdf.savefig(figure)
+            figure.canvas.print_figure(pdf, format="pdf")
     return path
 
 

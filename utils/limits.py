@@ -2,8 +2,9 @@
 
 QUESTION_CHARACTERS = 10_000
 CONTEXT_CHARACTERS = 20_000_000
-DOCUMENT_BYTES = 4 * CONTEXT_CHARACTERS  # Of a file of text, Markdown or HTML; a character takes up to four.
-BINARY_DOCUMENT_BYTES = 500_000_000  # Of a PDF, or of a Word file once it is unpacked.
+DOCUMENT_BYTES = 4 * CONTEXT_CHARACTERS  # Of a file of text, Markdown or HTML, or an Office file's markup.
+BINARY_DOCUMENT_BYTES = 500_000_000  # Of a PDF, of mail, or of an Office file before and after it is unpacked.
+MERGED_CELLS = 2_000_000  # Of a spreadsheet, whose library makes an object for each.
 LINE_BYTES = 256 * 2**20  # Of JSON Lines, after decompression.
 WHOLE_FILE_BYTES = 2 * 2**30  # Of one JSON value or a table, likewise.
 NESTING = 100  # Of JSON values, and of the lists and tables of a page.

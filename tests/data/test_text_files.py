@@ -41,6 +41,9 @@ def test_a_wrong_encoding_is_named(tmp_path, encoding, message):
     ("text", "encoding"),
     [
         ("The pump was built by Michał Wałęsa.", "cp1250"),
+        ("The limit is 5 µg at 20 °C.", "cp1252"),
+        ("It is ½ inch ± 2, for £40", "cp1252"),
+        ("미라는 서울에서 이겼다.", "cp949"),
         ("Мира живёт в Москве.", "cp1251"),
         ("Η Μίρα κέρδισε τον αγώνα στην Αθήνα.", "cp1253"),
         ("ミラは東京で勝った。", "cp932"),

@@ -5,12 +5,13 @@ import re
 import threading
 from pathlib import Path
 
+import openpyxl
 import pytest
 import uvicorn
 from helpers import SMALL, free_port, load, request, run
 
 import run_expert
-from utils import InputError, Reader
+from utils import DocumentIndex, InputError, Reader
 from utils.commands import ask
 from utils.commands.reader_flags import ReaderArguments
 from utils.search.cascade import DEFAULT_READER
@@ -106,11 +107,21 @@ def test_scores_a_report_and_a_file_that_tunes_the_reader(folder, tiny_model, tm
     records = [json.loads(line) for line in (out / "train.jsonl").read_text().splitlines()]
     assert [record["is_impossible"] for record in records if record["id"].startswith("ranking")] == [False, True, True]
     words = capsys.readouterr().out.splitlines()[-1].split()[2:]
+    assert not any(Path(name).is_relative_to(out) for name in DocumentIndex(folder))
     run(run_expert, *words, **SMALL, model_name_or_path=tiny_model())
     assert load(f"{out}_reader/run.json")["abstains"]
     monkeypatch.setattr(ReaderArguments, "load", lambda arguments: Reader(arguments.model, reranker="none"))
     run(ask, **flags, model=f"{out}_reader", output_dir=tmp_path / "again")
     assert "was trained on the passages of 2" in capsys.readouterr().out
+
+
+def test_a_spreadsheet_of_the_questions_is_not_searched(folder, tmp_path):
+    book = openpyxl.Workbook()
+    book.active.append(["question", "answer"])
+    book.active.append(["Who painted the pump?", "Orla Venn"])
+    book.save(folder / "questions.xlsx")
+    run(ask, documents=folder, input_file=folder / "questions.xlsx", output_dir=tmp_path / "out")
+    assert load(tmp_path / "out/predict_results.json")["predict_answer_shown"] == 0
 
 
 def test_mistakes(folder, tmp_path):

@@ -3,7 +3,6 @@
 import html
 import os
 import re
-import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -14,7 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from utils import DocumentIndex, InputError
-from utils.search.folders import document_of, read_document
+from utils.text.document_files import document_of, read_document
 from utils.text.html_text import parse_html
 from utils.text.passages import PassageSize
 from utils.text.sections import cut_sections
@@ -60,7 +59,7 @@ def test_the_text_is_what_a_person_sees(file, text):
         ("a<![foo]>b &#" + "9" * 5000 + " <a href='&#" + "9" * 5000 + "'>c<!-- open", "ab \ufffd" + "9" * 4991 + " c"),
         (
             "<table><tr><th>Year<th>Place<th>Who<tr><td rowspan=2>1985<td>1<td>Mira<tr><td>2<td><p>Jo</table>",
-            "Year | Place | Who\nYear: 1985 | Place: 1 | Who: Mira\nPlace: 2 | Who: Jo",
+            "Year | Place | Who\nYear: 1985 | Place: 1 | Who: Mira\nYear: 1985 | Place: 2 | Who: Jo",
         ),
     ],
     ids=range(8),
@@ -99,19 +98,9 @@ def test_markdown_is_read_as_it_is_rendered():
     assert MARKDOWN[start - 2 : end] == ") every week\\."
 
 
-def test_a_word_file_has_headings_and_tables(tmp_path):
-    def paragraph(text, style="Normal"):
-        return f'<w:p><w:pPr><w:pStyle w:val="{style}"/></w:pPr><w:r><w:t>{text}</w:t></w:r></w:p>'
-
-    rows = ("".join(f"<w:tc>{paragraph(cell)}</w:tc>" for cell in row) for row in ("ABC", "123"))
-    body = paragraph("Oil", "Heading1") + paragraph("Use &lt;b&gt; oil.")
-    body += f"<w:tbl>{''.join(f'<w:tr>{row}</w:tr>' for row in rows)}</w:tbl>"
-    namespace = "http://schemas.openxmlformats.org/wordprocessingml/2006/main"
-    with zipfile.ZipFile(tmp_path / "a.docx", "w") as archive:
-        archive.writestr("word/document.xml", f'<w:document xmlns:w="{namespace}"><w:body>{body}</w:body></w:document>')
-    (passage,) = cut_sections(read_document(tmp_path / "a.docx"), SIZE)
-    assert passage.headings == ("Oil",) and passage.text.startswith("Use <b> oil.\n")
-    assert passage.text.endswith("\nA: 1 | B: 2 | C: 3")
+def test_headings_of_a_word_file_may_be_set_by_their_level_alone():
+    (file,) = (FAULTS / "docx_outline_heading").iterdir()
+    assert len({passage.headings for passage in cut_sections(read_document(file), SIZE)}) == 2
 
 
 def test_numbers_at_a_pages_edge_stay_unless_they_count_the_pages(tmp_path):
@@ -122,7 +111,9 @@ def test_numbers_at_a_pages_edge_stay_unless_they_count_the_pages(tmp_path):
 def test_threads_may_read_pdfs_and_scanned_pages_are_named(caplog):
     with ThreadPoolExecutor(4) as pool:
         assert len({each.text for each in pool.map(read_document, [FAULTS / "pdf_partly_scanned/a.pdf"] * 100)}) == 1
-    assert "no text layer on page 2, 3" in caplog.text
+    for _ in range(2):  # The second index comes from the cache.
+        DocumentIndex(FAULTS / "pdf_partly_scanned")
+    assert caplog.text.count("no text layer on page 2, 3") == 2
 
 
 @pytest.mark.parametrize(
@@ -140,10 +131,9 @@ def test_bm25_finds_the_passage(folder, question):
     assert "z" in [Path(found.document.name).stem for found in DocumentIndex(FAULTS / folder).best(question, 3)]
 
 
-def test_twins_take_one_place_and_documents_that_are_only_alike_do_not():
-    text = "The tank of this model holds %s litres, and it is filled from the left side."
-    twins = {"a.txt": text % 55 + " See more.", "a.html": f"<html>{text % 55}", "b.txt": text % 40}
-    assert sorted(found.document.name[0] for found in DocumentIndex(twins).best("tank", 3)) == ["a", "b"]
+@pytest.mark.parametrize("folder", ["copies_by_name", "copies_by_sign"])
+def test_passages_that_are_only_alike_are_no_copies(folder):
+    assert len(DocumentIndex(FAULTS / folder).best("keep", 3)) == 2
 
 
 def test_a_projects_folder(tmp_path, caplog, monkeypatch):

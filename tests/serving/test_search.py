@@ -13,7 +13,7 @@ from transformers import AutoModelForSequenceClassification, AutoTokenizer
 import run_answer
 from utils import DocumentIndex, InputError, Reader
 from utils.search import document_index
-from utils.search.folders import read_document
+from utils.text.document_files import read_document
 
 READER, RERANKER = "deepset/tinyroberta-squad2", "cross-encoder/ms-marco-MiniLM-L6-v2"
 KETTLE = "The kettle must be descaled every six weeks. Its café model holds two litres."
@@ -97,7 +97,7 @@ def test_what_cannot_be_read_is_named_once_and_passed_over(folder, caplog):
     os.mkfifo(folder / "pipe.txt")
     index = DocumentIndex(folder)
     index.best("kettle", 1)
-    assert len(index) == 5 and "no text layer" in caplog.text and ".git" not in caplog.text
+    assert len(index) == 5 and "no text layer" in caplog.text and "more/.git" in caplog.text
     for name in ("cut.pdf", "scan.pdf", "binary.txt", "empty.md", "letter.docx", "gone.txt", "pipe.txt"):
         assert caplog.text.count(f"/{name}") == 1, name
 
@@ -124,10 +124,10 @@ def test_the_index_is_built_once_and_follows_the_files(folder, monkeypatch):
 
 def test_a_damaged_or_unwritable_cache_costs_only_time(folder, tmp_path, caplog):
     DocumentIndex(folder, cache_dir=tmp_path / "cache")
-    for file in sorted((tmp_path / "cache").glob("*/*/*")) + sorted((tmp_path / "cache").glob("*/*.parquet")):
+    for file in (files := sorted((tmp_path / "cache").glob("*/*.parquet"))):
         file.write_bytes(file.read_bytes()[:20])
         assert "kettle" in DocumentIndex(folder, cache_dir=tmp_path / "cache").best("kettle", 1)[0].text
-    assert len(DocumentIndex(folder, cache_dir=folder / "kettle.txt")) == 5 and "not kept" in caplog.text
+    assert files and len(DocumentIndex(folder, cache_dir=folder / "kettle.txt")) == 5 and "not kept" in caplog.text
 
 
 def test_the_reranker_chooses_what_the_cross_encoder_itself_would(tiny_model):
@@ -178,7 +178,7 @@ def test_mistakes_show_before_a_model_is_loaded(manuals, tmp_path):
     for words in ([manuals], [manuals / "boiler.pdf"], ["a.txt", "--context_file", "b.txt"]):
         with pytest.raises(InputError, match=r"run_answer.py --model ./missing --question 'Who\?' --documents \S"):
             run(run_answer, "--context_file", *words, **asked)
-    with pytest.raises(InputError, match="no text, Markdown, HTML, PDF or Word document"):
+    with pytest.raises(InputError, match=r"no text, Markdown, HTML, PDF, .* document"):
         DocumentIndex(tmp_path)
     with pytest.raises(InputError, match="no such file or folder"):
         DocumentIndex("A text in place of a path. " * 30)

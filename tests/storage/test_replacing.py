@@ -142,16 +142,15 @@ def test_an_export_that_fails_leaves_the_old_bundle_and_claims_no_file_of_the_us
     assert [path.name for path in bundle.glob(".*")] == [".lock"] and not (bundle / "run.started.json").exists()
 
 
-def test_an_index_that_cannot_be_saved_leaves_the_old_one_and_only_its_user_can_enter(tmp_path, monkeypatch):
+def test_an_index_that_cannot_be_saved_keeps_no_old_text_and_only_its_user_can_enter(tmp_path, monkeypatch):
     def full(*_):
         raise OSError(28, "No space left on device")
 
     notes, cache = write_lines(tmp_path / "docs/notes.txt", ["Mira won."]), tmp_path / "qa_experts_documents"
     cache.mkdir(0o755)
     DocumentIndex(notes.parent, cache_dir=str(tmp_path))
-    before = contents(cache)
-    assert cache.stat().st_mode & 0o777 == 0o700
+    assert list(cache.glob("*.parquet")) and cache.stat().st_mode & 0o777 == 0o700
     write_lines(notes, ["Jonas lost."])
-    monkeypatch.setattr("utils.search.document_index.replace_files", full)
+    monkeypatch.setattr("utils.files.flush_to_disk", full)
     assert "Jonas" in DocumentIndex(notes.parent, cache_dir=str(tmp_path)).best("Who lost?", 1)[0].text
-    assert contents(cache) == before
+    assert [path.name for path in cache.iterdir()] == [".lock"]

@@ -15,10 +15,10 @@ from ..data.fields import Located
 from ..data.formats import is_page, questions_in
 from ..data.json_files import parse_json
 from ..data.records import read_records
-from ..data.text_files import Text, read_document_text
+from ..data.text_files import Text
 from ..errors import InputError, check_range
-from ..search.folders import HTML_SUFFIXES, suffix_of
 from ..text.document import Document, document_of_markup
+from ..text.document_files import HTML_SUFFIXES, MAIL_SUFFIXES, OFFICE_SUFFIXES, SAVE_AS, read_document_text, suffix_of
 from ..text.html_text import is_html, parse_html
 from .reader_flags import ReaderArguments
 from .terminal import show_in
@@ -72,10 +72,14 @@ class AskingArguments(ReaderArguments):
 def asking_arguments(flags: Flags) -> AskingArguments:
     """The flags of the command line, checked."""
     files = flags.get("context_file", [])
-    if len(files) > 1 or any(Path(name).is_dir() or name.lower().endswith(".pdf") for name in files):
+    if len(files) > 1 or any(
+        Path(name).is_dir() or suffix_of(name) in (".pdf", *OFFICE_SUFFIXES, *MAIL_SUFFIXES, *SAVE_AS) for name in files
+    ):
         words = ["--model", flags.get("model", "MODEL"), "--question", flags.get("question", "QUESTION")]
         command = next_command("answer", *words, "--documents", *files)
-        raise InputError(f"--context_file takes one text or HTML file. For several, a folder or a PDF:\n  {command}")
+        raise InputError(
+            f"--context_file takes one text or HTML file. For several, a folder or another kind:\n  {command}"
+        )
     return build(AskingArguments, flags | {"context_file": files[0] if files else None})
 
 

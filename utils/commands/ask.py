@@ -11,7 +11,6 @@ If the file has answers, score the search, see where it fails, and get a file to
     qa-experts ask --documents manuals/ --input_file questions.csv --output_dir runs/scored
 """
 
-import glob
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -30,6 +29,7 @@ from ..search.document_index import DocumentIndex, as_paths
 from ..search.evaluation import Asked, Outcome, check_documents_named, read_asked, search_scores, training_records
 from ..storage.run_directory import RunDirectory, read_record
 from ..storage.run_files import weight_files
+from ..text.document_files import SUFFIXES, suffix_of
 from .reader_flags import ReaderArguments
 from .terminal import show_passages
 
@@ -77,7 +77,7 @@ class AskArguments(ReaderArguments, LayoutArguments):
 
 def main(argv: Sequence[str] | None = None) -> None:
     """Answer one question or a file of them, or score such a file."""
-    args = _without_own_output(build(AskArguments, Parser(__doc__, [AskArguments]).given_flags(argv)))
+    args = _without_the_questions(build(AskArguments, Parser(__doc__, [AskArguments]).given_flags(argv)))
     sources = args.resolve([args.input_file]) if args.input_file else []
     questions = [asked for source in sources for asked in read_asked(source, args)]
     if args.output_dir and all(asked.answers is None for asked in questions):
@@ -99,12 +99,12 @@ def main(argv: Sequence[str] | None = None) -> None:
             )
 
 
-def _without_own_output(args: AskArguments) -> AskArguments:
-    """A report inside a searched folder holds the answers, and must not be searched."""
-    output = Path(args.output_dir or "").expanduser().resolve()
-    folders = [path.resolve() for path in as_paths(args.documents) if args.output_dir]
-    inside = [output.relative_to(folder) / "report.html" for folder in folders if output.is_relative_to(folder)]
-    return replace(args, exclude=[*args.exclude, *(glob.escape(path.as_posix()) for path in inside)])
+def _without_the_questions(args: AskArguments) -> AskArguments:
+    """A spreadsheet of questions inside a searched folder holds the answers, and must not be searched."""
+    files = [Path(str(source.location)).resolve() for source in args.resolve(filter(None, [args.input_file]))]
+    folders = [path.resolve() for path in as_paths(args.documents)]
+    inside = [file for file in files if suffix_of(file.name) in SUFFIXES and any(map(file.is_relative_to, folders))]
+    return replace(args, exclude=[*args.exclude, *map(str, inside)])
 
 
 def score(args: AskArguments, questions: Sequence[Asked], reader: "Reader", index: DocumentIndex) -> None:

@@ -29,9 +29,12 @@ class ReaderArguments:
         },
     )
     documents: list[str] = field(
-        default_factory=list, metadata={"help": "Text, Markdown, HTML, PDF and Word files, and folders of them."}
+        default_factory=list,
+        metadata={"help": "Text, Markdown, HTML, PDF, mail and Office files, and folders of them."},
     )
-    exclude: list[str] = field(default_factory=list, metadata={"help": "Patterns to leave out, such as 'old/*'."})
+    exclude: list[str] = field(
+        default_factory=list, metadata={"help": "Paths or patterns to leave out, such as 'old/*'."}
+    )
     max_windows: int | None = field(default=None, metadata={"help": f"{MAX_WINDOWS_HELP} For --documents, 5."})
     reranker: str | None = field(
         default=None,

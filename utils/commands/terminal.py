@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from ..errors import printable
 from ..search.cascade import RELEVANT, Result
 from ..text.document import Document
+from ..text.document_files import page_name
 
 MARGIN = 200  # Characters of the passage on each side of the answer.
 NOTHING_RELEVANT = "Nothing in the documents seems to answer this."
@@ -21,6 +22,10 @@ def _has_colour() -> bool:
     return sys.stdout.isatty() and not os.environ.get("NO_COLOR")
 
 
+def _source(result: Result) -> str:
+    return result["document"] + (f", {page_name(result['document'], result['page'])}" if "page" in result else "")
+
+
 def show_passages(passages: Sequence[Result]) -> str:
     """What `ask` prints: each passage under its source, with any short answer above it and marked in it."""
     parts = []
@@ -30,9 +35,7 @@ def show_passages(passages: Sequence[Result]) -> str:
     for number, found in enumerate(passages, 1):
         if number == max(relevant, default=0) + 1:
             parts.append("Less likely:" if relevant else f"{NOTHING_RELEVANT} The nearest passages:")
-        source = " > ".join(
-            [found["document"] + (f", page {found['page']}" if "page" in found else ""), *found["headings"]]
-        )
+        source = " > ".join([_source(found), *found["headings"]])
         lines = [printable(f"{number}. {source}  (relevance {found['long_score']:.2f})")]
         lines += [printable(f"   Answer: {' '.join(found['answer'].split())}")] if found["answer"] else []
         text, start, end = found["long_answer"], found["answer_at"], found["answer_at"] + len(found["answer"])
@@ -57,7 +60,7 @@ def show(result: Result, context: str, colour: bool) -> str:
         lines += [f"Long answer (score {result['long_score']:.2f}):" if result["long_answer"] else "No long answer."]
         first, last = (result["long_start"], result["long_end"]) if result["long_answer"] else (first, last)
     if "document" in result:
-        lines.insert(1, f"in {result['document']}" + (f", page {result['page']}" if "page" in result else ""))
+        lines.insert(1, f"in {_source(result)}")
     lines = [printable(line) for line in lines]
     if start < end:
         cut = ["…" if goes_on and not result.get("long_answer") else "" for goes_on in (first > 0, last < len(context))]

@@ -5,7 +5,6 @@ import gzip
 import io
 import itertools
 import json
-import re
 import shutil
 import sys
 import tempfile
@@ -16,11 +15,9 @@ from pathlib import Path
 from typing import Any
 
 import chardet
-import webencodings
 
 from .. import limits
 from ..errors import InputError
-from ..text.html_text import is_html
 
 STANDARD_INPUT = Path("-")
 _copies: dict[object, tempfile.TemporaryDirectory[str]] = {}
@@ -43,11 +40,11 @@ def rereadable(path: Path) -> Path:
 
 
 BLOCK = 2**20
-DECLARED = re.compile(rb"""<(?:meta[^<>]+charset|\?xml[^<>]+encoding)\s*=\s*["']?([\w-]+)""", re.IGNORECASE)
 NAME_THE_ENCODING = "Save it as UTF-8, or name its encoding with --encoding."
 # The more code pages there are to choose from, the less a short text can tell them apart.
 ENCODINGS = """utf-8 utf-8-sig utf-16 utf-16-le utf-16-be utf-32 cp1252 cp1250 cp1251 cp1253 cp1255 cp1256 koi8-r
-    cp932 cp949 gb18030 big5""".split()  # noqa: SIM905
+    cp932 euc_kr gb18030 big5""".split()  # noqa: SIM905
+LEAST_CONFIDENCE = 0.03  # Below it a few bytes cannot tell, and the usual Western code page is the better guess.
 
 
 @contextmanager
@@ -92,7 +89,8 @@ def encoding_of(data: bytes) -> str:
     # A code page would fit UTF-8 with a stray byte in it too, and garble all its other letters.
     if len(as_utf_8) - len(as_utf_8.encode("ascii", "ignore")) > 2 * damaged:
         return "utf-8"
-    return chardet.detect(data, max_bytes=len(data) or 1, include_encodings=ENCODINGS)["encoding"] or "utf-8"
+    found = chardet.detect(data, max_bytes=len(data) or 1, include_encodings=ENCODINGS, prefer_superset=True)
+    return (found["encoding"] or "utf-8") if found["confidence"] > LEAST_CONFIDENCE else "cp1252"
 
 
 class Text:
@@ -171,19 +169,3 @@ def read_text(path: Path, encoding: str | None = None) -> str:
     """All of a file's text."""
     with open_text(path, encoding) as text:
         return text.whole()
-
-
-def read_document_text(path: Path, encoding: str | None = None, is_markup: bool = False) -> str:
-    """All of a document's text. HTML may declare its encoding, and keeps its line ends, since offsets count them."""
-    if is_larger(path, limits.DOCUMENT_BYTES):
-        raise InputError(f"{path} has more than {limits.DOCUMENT_BYTES / 1e6:g} MB, the limit for one text. Split it.")
-    with open_bytes(path) as stream:
-        data = stream.read()
-    if not (is_markup or is_html(data[:10_000].decode(json.detect_encoding(data[:4]), "ignore"))):
-        return read_text(path, encoding)
-    if not encoding and len(data) <= limits.DETECTED_BYTES:
-        encoding = encoding_of(data)
-        if not encoding.lower().startswith("utf") and (declared := DECLARED.search(data, 0, 4096)):
-            known = webencodings.lookup(declared[1].decode())  # It knows that "latin1" means cp1252 on the web.
-            encoding = known.codec_info.name if known and not known.name.startswith(("utf", "x-", "rep")) else encoding
-    return Text(io.BufferedReader(io.BytesIO(data)), path, encoding, keeps_line_ends=True).whole()

@@ -112,8 +112,10 @@ def hits_of_spans(
 
 def _margins(passage: Passage, prediction: Prediction) -> list[tuple[int, int, float]]:
     """The spans as ranges of the passage's text. Those that start in its lead-in are left out."""
-    shift = len(passage.lead_in)
-    return [(i - shift, j - shift, score - prediction.null_score) for i, j, score in prediction.spans if i >= shift]
+    spans = [span for span in prediction.spans if span.start >= len(passage.lead_in)]
+    return [
+        (passage.in_text(start), passage.in_text(end), score - prediction.null_score) for start, end, score in spans
+    ]
 
 
 def _long_score(rank: float, margin: float) -> float:

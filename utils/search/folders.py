@@ -1,149 +1,158 @@
-"""Find a user's documents in folders, and read each by its kind."""
+"""Find a user's documents in folders. Whatever is left out is named, with the reason."""
 
 import fnmatch
-import io
 import os
 import re
-import zipfile
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from .. import limits
-from ..data.fields import whole_characters
-from ..data.text_files import is_larger, open_bytes, read_document_text
-from ..errors import InputError, first_line, some_of
-from ..text.document import Document, document_of_markup, document_of_text
-from ..text.html_text import is_html, parse_html
+from ..errors import InputError, some_of
+from ..storage.run_files import DONE, STARTED
+from ..storage.saved_runs import files_of_run
+from ..text.document_files import KINDS, SUFFIXES, suffix_of
 
-HTML_SUFFIXES = (".html", ".htm", ".xhtml")
-MARKDOWN_SUFFIXES = (".md", ".markdown", ".mdx")
-SUFFIXES = ("", ".txt", ".text", ".rst", ".adoc", *MARKDOWN_SUFFIXES, *HTML_SUFFIXES, ".pdf", ".docx")
-KINDS = "text, Markdown, HTML, PDF or Word"
 # Folders of version control and of dependencies, besides the hidden ones and any virtual environment.
-LEFT_OUT = {"__MACOSX", "CVS", "_darcs", "node_modules", "bower_components", "site-packages", "__pycache__", "venv"}
-SECRET_NAMES = re.compile(r"id_(rsa|dsa|ecdsa|ed25519)\w*|credentials?|secrets?|tokens?|passwords?|passwd|shadow")
-PRIVATE_KEY = re.compile(r"\s*(-----BEGIN [A-Z ]*PRIVATE KEY|PuTTY-User-Key-File)")
+TOOLS = {"__MACOSX", "CVS", "_darcs", "node_modules", "bower_components", "site-packages", "__pycache__", "venv"}
+SECRET_NAME = re.compile(
+    r"(?:my[ _-]?)?"
+    r"(?:id_(?:rsa|dsa|ecdsa|ed25519)\w*|credentials?|secrets?|tokens?|passwords?|passwd|shadow|api[ _-]?keys?)"
+    r"(?:[ _()\d-]|copy|old|new|backup)*(?:\..*)?",
+    re.IGNORECASE,
+)
+# A manual may quote the first line of a key. A real one starts its file, or has its Base64 below.
+KEY_HEADER = r"(?:-----BEGIN [A-Z0-9 ]*PRIVATE KEY|---- BEGIN SSH2 [A-Z ]*PRIVATE KEY|PuTTY-User-Key-File)"
+PRIVATE_KEY = re.compile(rf"\A\s*{KEY_HEADER}|{KEY_HEADER}.{{0,300}}?[A-Za-z0-9+/]{{40}}", re.DOTALL)
+TO_SEARCH_ONE = "To search one, add its path to --documents."
+# Each reason to leave something out, with what the user is told.
+REASONS = {
+    "secret": f"Left out, as named like a secret: {{}}. {TO_SEARCH_ONE}",
+    "link": f"Left out, as links, which may lead anywhere: {{}}. {TO_SEARCH_ONE}",
+    "hidden": f"Left out, as hidden or a tool's own: {{}}. {TO_SEARCH_ONE}",
+    "result": f"Left out, as the results of a run: {{}}. {TO_SEARCH_ONE}",
+    "excluded": "Excluded: {}.",
+    "kind": f"Passed over, as no {KINDS} document: {{}}.",
+    "closed": "Passed over, since they cannot be opened: {}.",
+}
 
 
-def suffix_of(name: str) -> str:
-    """A file's kind, such as ".md", also if it is gzipped."""
-    return os.path.splitext(name.lower().removesuffix(".gz"))[1]  # noqa: PTH122
+@dataclass
+class Found:
+    """What a look through the folders has found."""
+
+    stamps: dict[str, str] = field(default_factory=dict)  # For each file to read, a text that changes when it does.
+    left_out: dict[str, str] = field(default_factory=dict)  # For each other file or folder, a key of REASONS.
+    matched: set[str] = field(default_factory=set)  # The patterns of `exclude` that named something.
 
 
-def document_of(name: str, text: str, is_markup: bool = False) -> Document:
-    """A text as a document. Its name's suffix tells Markdown. It is HTML also if it `is_markup`, or starts so."""
-    if len(text) > limits.CONTEXT_CHARACTERS:
-        raise InputError(f"{name} has {len(text):,} characters, and the limit is {limits.CONTEXT_CHARACTERS:,}.")
-    text, suffix = whole_characters(text), suffix_of(name)
-    if is_markup or is_html(text):
-        return document_of_markup(name, parse_html(text, name, for_search=True))
-    if suffix in MARKDOWN_SUFFIXES:
-        from ..text.markdown_text import parse_markdown
+class Exclusion:
+    """A pattern of --exclude. It may be a name, a path inside a folder, or a path from here or from the root."""
 
-        return document_of_markup(name, parse_markdown(text, name, is_mdx=suffix == ".mdx"))
-    return document_of_text(name, text)
+    def __init__(self, pattern: str) -> None:
+        self.pattern, plain = pattern, os.path.normpath(Path(pattern).expanduser()).replace(os.sep, "/")
+        forms = {plain.removeprefix("**/"), plain.replace("/**/", "/").removeprefix("**/")}
+        globs = [*map(fnmatch.translate, forms), f"{re.escape(plain)}$"]  # A name may have [brackets] of its own.
+        self._relative = re.compile("|".join(globs), re.IGNORECASE if os.name == "nt" else 0)
+        self._absolute = Path(plain).resolve().as_posix() if "/" in plain else ""
 
-
-def read_document(path: Path, encoding: str | None = None) -> Document:
-    """A file's text. One that has none, or cannot be read, is an InputError that says why."""
-    name, suffix = str(path), suffix_of(path.name)
-    with open_bytes(path) as stream:
-        is_pdf = stream.peek(5).startswith(b"%PDF-") or suffix == ".pdf"
-    if is_pdf:
-        from ..text.pdf_text import read_pdf
-
-        return read_pdf(name, _binary(path))
-    if suffix == ".docx":
-        document = _read_word(name, _binary(path))
-    else:
-        text = read_document_text(path, encoding, suffix in HTML_SUFFIXES)
-        if "\0" in text:
-            raise InputError(f"{path} is not text. Save it as {KINDS}.")
-        if PRIVATE_KEY.match(text):
-            raise InputError(f"{path} is a private key.")
-        document = document_of(name, text, suffix in HTML_SUFFIXES)
-    if not document.text.strip():
-        raise InputError(f"{path} has no text.")
-    return document
+    def matches(self, forms: Sequence[str], absolute: str) -> bool:
+        """Whether it names the file that has these relative `forms` and this resolved path."""
+        is_path = self._absolute == absolute or fnmatch.fnmatch(absolute, self._absolute)
+        return is_path or any(map(self._relative.match, forms))
 
 
-def _binary(path: Path) -> bytes:
-    if is_larger(path, limits.BINARY_DOCUMENT_BYTES):
-        raise InputError(f"{path} has more than {limits.BINARY_DOCUMENT_BYTES / 1e6:g} MB, the limit. Split it.")
-    with open_bytes(path) as stream:
-        return stream.read()
-
-
-def _read_word(name: str, data: bytes) -> Document:
-    """Through HTML. Offsets count the extracted text, and a table's first row is taken for its header."""
-    import mammoth
-
+def stamp_of(name: str) -> str:
+    """A text that changes whenever the file does, even if its old date is put back. Empty if it is gone."""
     try:
-        with zipfile.ZipFile(io.BytesIO(data)) as archive:
-            sizes = [entry.file_size for entry in archive.infolist() if entry.filename.endswith((".xml", ".rels"))]
-    except zipfile.BadZipFile as error:
-        raise InputError(f"{name} is cut, protected by a password or no .docx file ({first_line(error)}).") from None
-    if sum(sizes) > limits.DOCUMENT_BYTES:
-        raise InputError(f"{name} unpacks to more than {limits.DOCUMENT_BYTES / 1e6:g} MB, the limit. Split it.")
-    styles = "p[style-name='Title'] => title:fresh"
-    page = mammoth.convert_to_html(io.BytesIO(data), style_map=styles, convert_image=lambda _: []).value
-    page = re.sub(r"<table><tr>.*?</tr>", _as_header, page)
-    return replace(document_of(name, page, is_markup=True), places=None)
+        status = os.stat(name)  # noqa: PTH116  (This runs for every file before every question.)
+    except OSError:
+        return ""
+    return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
 
 
-def _as_header(row: re.Match[str]) -> str:
-    """Two columns are mostly names beside their values, unless the first row is bold."""
-    is_header = row[0].count("<td") > 2 or row[0].count("<strong>") >= 2
-    return re.sub(r"<(/?)td", r"<\1th", row[0]) if is_header else row[0]
+def find_documents(paths: Sequence[Path], exclude: Sequence[Exclusion] = ()) -> Found:
+    """A path that is given itself is read whatever its name is. A file that is reached twice is listed once."""
+    found, seen = Found(), set[str]()
+    for path in paths:
+        for name, absolute, reason in _entries_under(path, exclude, found.matched):
+            if reason:
+                found.left_out[name] = reason
+            elif absolute not in seen:
+                seen.add(absolute)
+                found.stamps[name] = stamp_of(name)
+    for name in [*found.stamps, *(str(path) for path in paths if path.is_dir())]:  # These were named back in.
+        if found.left_out.get(name) != "excluded" or name in found.stamps:
+            found.left_out.pop(name, None)
+    return found
 
 
-def find_documents(paths: Sequence[Path], exclude: Sequence[str] = ()) -> tuple[list[str], list[str]]:
-    """(the files to read, the folders' other files and what cannot be opened). What is left out is in neither.
+def _entries_under(root: Path, exclude: Sequence[Exclusion], matched: set[str]) -> Iterator[tuple[str, str, str]]:
+    """Each file and each folder that is not entered, with its resolved path and any reason to leave it out."""
+    prefix, real = os.path.join(root, "").removeprefix(f".{os.sep}"), root.resolve().as_posix()  # noqa: PTH118
 
-    A file that is named itself is read whatever its suffix is. One that is reached twice is listed once.
-    """
-    wanted: dict[str, str] = {}
-    others: list[str] = []
-    for path in map(str, paths):  # As strings, since this runs before every question.
-        for file in _files_under(path, exclude, others) if os.path.isdir(path) else [path]:  # noqa: PTH112
-            if (file == path or suffix_of(file) in SUFFIXES) and os.path.isfile(file):  # noqa: PTH113
-                wanted.setdefault(os.path.abspath(file), file)  # noqa: PTH100
-            else:
-                others.append(file)
-    return list(wanted.values()), others
+    def is_excluded(absolute: str, *forms: str) -> bool:
+        forms = tuple(form.replace(os.sep, "/") for form in forms)
+        patterns = {each.pattern for each in exclude if each.matches(forms, absolute)}
+        matched.update(patterns)
+        return bool(patterns)
 
-
-def _files_under(folder: str, exclude: Sequence[str], unopened: list[str]) -> Iterator[str]:
-    def is_excluded(parent: str, name: str) -> bool:
-        """A pattern may match the name, the path inside the folder, or the path as it was given."""
-        if name.startswith((".", "~$")) or not exclude:
-            return name.startswith((".", "~$"))
-        path = Path(parent, name)
-        forms = (name, path.relative_to(folder).as_posix(), path.as_posix())
-        return any(fnmatch.fnmatch(form, glob.removeprefix("**/").rstrip("/")) for form in forms for glob in exclude)
-
-    for parent, folders, files in os.walk(folder, onerror=lambda error: unopened.append(error.filename)):
-        if parent != folder and "pyvenv.cfg" in files:
-            folders.clear()
+    is_folder = root.is_dir()
+    if is_excluded(real, str(root), *([] if is_folder else [root.name])):
+        yield str(root), real, "excluded"
+        return
+    if not is_folder:
+        yield str(root), real, "" if root.is_file() else "closed"
+        return
+    waiting, results = [""], set[str]()
+    while waiting:
+        inside = waiting.pop()
+        try:
+            entries = sorted(os.scandir(root / inside), key=lambda entry: entry.name)
+        except OSError:
+            yield prefix + inside, real, "closed"
             continue
-        prefix = os.path.join(parent, "").removeprefix(f".{os.sep}")  # noqa: PTH118
-        folders[:] = sorted(name for name in folders if name not in LEFT_OUT and not is_excluded(parent, name))
-        unopened.extend(prefix + name for name in folders if os.path.islink(prefix + name))  # noqa: PTH114
-        for name in sorted(name for name in files if not is_excluded(parent, name)):
-            if SECRET_NAMES.fullmatch(name.lower()):
-                unopened.append(prefix + name)
+        names = {entry.name for entry in entries}
+        if inside and "pyvenv.cfg" in names:
+            yield prefix + inside, real, "hidden"
+            continue
+        if DONE in names or STARTED in names:  # A report holds the answers that it was scored against.
+            results |= {str(path.relative_to(root)) for path in files_of_run(root / inside)}
+        folders = []
+        for entry in entries:
+            own = inside + entry.name
+            absolute = f"{real}/{own}".replace(os.sep, "/")
+            excluded = exclude and is_excluded(absolute, entry.name, own, prefix + own)
+            reason = "excluded" if excluded else "result" if own in results else _reason_to_leave_out(entry)
+            if not reason and entry.is_dir():
+                folders.append(own + os.sep)
             else:
-                yield prefix + name
+                yield prefix + own, absolute, reason
+        waiting += reversed(folders)
 
 
-def describe_others(files: Sequence[str]) -> str:
-    """Files that are passed over, by kind and the rarest first, so that many images hide no other file."""
-    counts = Counter(map(suffix_of, files))
-    rare = [file for file in files if counts[suffix_of(file)] <= 3 or suffix_of(file) in SUFFIXES]
-    common = [f"{count:,} {kind} files" for kind, count in counts.items() if count > 3 and kind not in SUFFIXES]
-    return ", ".join(filter(None, [some_of(rare, 30), *common]))
+def _reason_to_leave_out(entry: os.DirEntry[str]) -> str:
+    if entry.name.startswith((".", "~$")) or entry.name in TOOLS:
+        return "hidden"
+    if entry.is_symlink():
+        return "link"
+    if not entry.is_dir() and not (entry.is_file() and suffix_of(entry.name) in SUFFIXES):
+        return "kind"
+    return "secret" if SECRET_NAME.fullmatch(entry.name) else ""
+
+
+def describe_left_out(left_out: Iterable[tuple[str, str]]) -> Iterator[str]:
+    """A sentence for each reason among these (name, reason) pairs. Many images are counted, and hide no other file."""
+    by_reason: dict[str, list[str]] = {reason: [] for reason in REASONS}
+    for name, reason in left_out:
+        by_reason[reason].append(name)
+    for reason, names in by_reason.items():
+        counts = Counter(map(suffix_of, names) if reason == "kind" else ())
+        common = {kind: count for kind, count in counts.items() if count > 3 and kind not in SUFFIXES}
+        rare = [name for name in names if suffix_of(name) not in common]
+        parts = [some_of(rare, 30), *(f"{count:,} {kind} files" for kind, count in common.items())]
+        if names:
+            yield REASONS[reason].format(", ".join(filter(None, parts)))
 
 
 def check_documents_exist(paths: Sequence[Path]) -> None:

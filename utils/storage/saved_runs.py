@@ -4,6 +4,7 @@ import itertools
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -17,7 +18,7 @@ from ..files import relative_path, write_json
 from .lineage import Lineage, check_inputs_survive, lineage_of, run_folder
 from .logits import LOGITS_FILE, DatasetLogits, read_logits
 from .run_directory import check_weights_beside, read_finished, read_record, read_record_if_any, read_stored_json
-from .run_files import DEFINITION, check_weights, refuse_bundle
+from .run_files import DEFINITION, check_weights, matching, refuse_bundle
 from .upgrades import upgrade_definition
 
 SPLITS = ("eval", "predict")
@@ -298,3 +299,10 @@ def _members_of(path: Path, definition: Mapping[str, Any]) -> list[SavedRun]:
             )
         members.append(member)
     return members
+
+
+def files_of_run(directory: Path) -> list[Path]:
+    """The files that the run in a directory has written, if it holds one."""
+    with suppress(InputError):
+        return matching(directory, read_record(directory).get("files", ()))
+    return list(directory.iterdir())  # It is from a later release.

@@ -1,12 +1,15 @@
 """A document's readable text, its headings, and where that text lies in the file."""
 
 import bisect
+import itertools
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from .. import limits
 from ..data.examples import Span
+from ..errors import InputError
 from .visible_text import SourceMap, VisibleText
 
 LONGEST_HEADING = 200
@@ -17,6 +20,8 @@ TEXT_HEADING = re.compile(
     r"|(?P<marks>={1,6}) (?P<after>\w[^\n]{0,199})) *$",
     re.MULTILINE,
 )
+# AsciiDoc's code lies between two like rules. The second would underline its last line.
+LISTING = re.compile(r"^(?:(?<![^\n]\n)|(?<=[\]+]\n))(-{4,}+)\n(?!\n)((?:.*+\n){1,300}?)\1$", re.MULTILINE)
 
 
 class Heading(NamedTuple):
@@ -30,15 +35,17 @@ class Heading(NamedTuple):
 
 @dataclass(frozen=True)
 class Document:
-    """A document's readable text. A PDF has the character at which each page starts, and markup has `places`.
+    """A document's readable text. Markup has `places`, and `page_starts` are of a PDF's pages, of slides or of sheets.
 
-    The last three fields serve only to cut the text into passages, and an index from the cache lacks them.
+    A `warning` says what of the file could not be read. The last three fields serve only to cut the text into
+    passages, and an index from the cache lacks them.
     """
 
     name: str
     text: str = field(repr=False)
     page_starts: Sequence[int] = ()
     places: SourceMap | None = field(default=None, repr=False, compare=False)
+    warning: str = ""
     headings: Sequence[Heading] = field(default=(), repr=False, compare=False)
     title: str = field(default="", compare=False)
     block_end: str = field(default="\n", repr=False, compare=False)  # What ends a paragraph.
@@ -66,7 +73,21 @@ def document_of_markup(name: str, visible: VisibleText) -> Document:
             level = TERM_LEVEL if tag.name == "/dt" else int(tag.name[2])
             headings.append(Heading(opened, tag.at, level, " ".join(visible.text[opened : tag.at].split())))
             opened = tag.at
-    return Document(name, visible.text, (), visible.places, sorted(headings), visible.title)
+    return Document(name, visible.text, (), visible.places, headings=sorted(headings), title=visible.title)
+
+
+def document_of_parts(name: str, parts: Sequence[VisibleText], are_pages: bool = False, warning: str = "") -> Document:
+    """Slides, sheets or messages as one document, whose offsets count its own text. No passage spans two of them."""
+    starts = list(itertools.accumulate((len(part.text) for part in parts), initial=0))
+    if starts.pop() > limits.CONTEXT_CHARACTERS:
+        raise InputError(f"It has more than {limits.CONTEXT_CHARACTERS:,} characters, the limit. Split it.")
+    headings = [
+        Heading(start + heading.start, start + heading.end, heading.level, heading.text)
+        for start, part in zip(starts, parts, strict=True)
+        for heading in [Heading(0, 0, 1, ""), *document_of_markup(name, part).headings]
+    ]
+    text = "".join(part.text for part in parts)
+    return Document(name, text, starts if are_pages else (), warning=warning, headings=headings)
 
 
 def document_of_text(name: str, text: str) -> Document:
@@ -78,6 +99,12 @@ def document_of_text(name: str, text: str) -> Document:
             len(match["marks"]) if match["marks"] else levels.setdefault(match["line"], len(levels) + 1),
             (match["above"] or match["after"]).strip(),
         )
-        for match in TEXT_HEADING.finditer(text)
+        for match in TEXT_HEADING.finditer(LISTING.sub(_blanked_unless_title, text))
     ]
     return Document(name, text, headings=headings, block_end="\n\n")
+
+
+def _blanked_unless_title(listing: re.Match[str]) -> str:
+    """One line between two rules of its own length is a title of reStructuredText."""
+    is_title = listing[2].count("\n") == 1 and abs(len(listing[2]) - len(listing[1])) <= 3
+    return listing[0] if is_title else " " * len(listing[0])

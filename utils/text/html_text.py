@@ -5,12 +5,15 @@ import re
 from html.parser import HTMLParser
 
 from ..errors import InputError
+from .unseen_elements import unseen_classes
 from .visible_text import TextBuilder, VisibleText
 
 STARTS_AS_HTML = re.compile(
     r"\ufeff?\s*(?:<\?xml[^>]*>\s*)?(?:<!--(?:(?!-->).)*-->\s*)*<(?:!doctype\s+html|html)\b", re.I | re.S
 )
 REFERENCE_OR_TEXT = re.compile(r"(&(?:#[0-9]{1,9}|#[xX][0-9a-fA-F]{1,8}|[A-Za-z][A-Za-z0-9]{1,31});?)|&?[^&]*")
+CONFLUENCE_CODE = re.compile(r"(<ac:plain-text(?:-link)?-body>\s*)<!\[CDATA\[(.*?)(?:\]\]>|\Z)", re.DOTALL)
+AMPERSAND = "\ufdd1"  # A code that Unicode keeps free for a program's own use.
 WIKI_CONTENT = re.compile(r"""id=["']?mw-content-text""")
 
 
@@ -21,7 +24,7 @@ def is_html(text: str) -> bool:
 
 def parse_html(source: str, name: str = "the page", for_search: bool = False) -> VisibleText:
     """What a reader of the page sees, without its styles, scripts and navigation."""
-    builder = TextBuilder(for_search, is_wiki=bool(WIKI_CONTENT.search(source)))
+    builder = TextBuilder(for_search, bool(WIKI_CONTENT.search(source)), unseen_classes(source))
     try:
         add_html(builder, source, 0)
     except InputError as error:
@@ -34,8 +37,14 @@ def add_html(builder: TextBuilder, source: str, offset: int) -> None:
     parser = _Parser(builder, source, offset)
     # The parser gets a copy with the same offsets, less what it stumbles over. It sees no reference, since those are
     # resolved here, each with its place. "<![" starts a comment, as in a browser, and an open comment or tag is closed.
-    parser.feed(source.replace("&", "_").replace("<![", "<!_") + "-->")
+    copy = CONFLUENCE_CODE.sub(lambda code: f"{code[1]}<pre    >{code[2].replace('<', '_')}</>", source)
+    parser.feed(copy.replace("&", AMPERSAND).replace("<![", "<!_") + "-->")
     parser.close()
+
+
+def _resolved(value: str) -> str:
+    parts = REFERENCE_OR_TEXT.finditer(value.replace(AMPERSAND, "&"))
+    return "".join(html.unescape(part[0]) if part[1] else part[0] for part in parts)
 
 
 class _Parser(HTMLParser):
@@ -49,7 +58,8 @@ class _Parser(HTMLParser):
         return self._line_starts[line - 1] + column
 
     def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
-        self._builder.open(tag, dict(attrs), self._shift + self._position())
+        attributes = {name: value and _resolved(value) for name, value in attrs}
+        self._builder.open(tag, attributes, self._shift + self._position())
 
     def handle_endtag(self, tag: str) -> None:
         self._builder.close(tag, self._shift + self._position())

@@ -1,54 +1,49 @@
 """What a person sees of Markdown or MDX, with each character's place in the source."""
 
+import itertools
 import re
 from collections.abc import Sequence
 from typing import Any
 
-from markdown_it import MarkdownIt
-
 from .. import limits
 from ..errors import InputError
 from .html_text import add_html
+from .markdown_dialects import LESS_THAN, TEXT_MARKUP, for_the_parser, markdown_parser
 from .visible_text import TextBuilder, VisibleText
 
-FRONT_MATTER = re.compile(r"(---|\+\+\+) *\n(?=[\w-]+ *[:=])(?:.*\n){1,200}?\1 *$", re.MULTILINE)
-TITLE = re.compile(r"""^title *[:=] *["']?(.*?)["']? *$""", re.MULTILINE)
+TITLE = re.compile(r"""title *[:=] *["']?(.*?)["']? *""")
 END_OF_LINK = re.compile(r"\](?:\((?:[^()]++|\([^()]*+\))*+\)|\[[^\[\]]*+\])?")
-MDX_CODE = re.compile(r"(?:import|export) |\{/\*")
+MDX_CODE = re.compile(r"""import (?:[^\n]* from )?["']|import \{|export (?:const|default|function) |\{/\*""")
 LOOK_AHEAD = 500  # Characters of markup that may lie between two pieces of text.
 
 
 def parse_markdown(source: str, name: str, is_mdx: bool = False) -> VisibleText:
-    """The text of CommonMark with tables. Front matter gives only its title, and MDX loses its imports."""
-    source = source.replace("\r\n", " \n").replace("\r", "\n")  # The offsets stay as they are.
-    front = match[0] if (match := FRONT_MATTER.match(source)) else ""
-    parser = MarkdownIt("commonmark", {"maxNesting": limits.NESTING}).enable(["table", "strikethrough"])
-    parser.disable(["text_join", *(["code", "html_block"] if is_mdx else [])])  # An escape keeps its own token.
-    tokens = parser.parse("\n" * front.count("\n") + source[len(front) :])
-    follower = _Follower(source)
+    """The text of a page as it is rendered. Front matter gives the title and is text too, and MDX loses its imports."""
+    follower = _Follower(source := for_the_parser(source))
     try:
-        for token in tokens:
+        for previous, token in itertools.pairwise([None, *markdown_parser(is_mdx).parse(source)]):
             if token.level >= limits.NESTING - 1:  # The parser would drop what lies deeper.
                 raise InputError(f"Its lists and quotations lie {limits.NESTING} deep in each other, the limit.")
-            if not (is_mdx and token.type == "inline" and token.level == 1 and MDX_CODE.match(token.content)):
+            is_code = is_mdx and token.type == "inline" and token.level == 1 and MDX_CODE.match(token.content)
+            if not is_code and not (previous and previous.type == "admonition_title_open"):  # The box has its title.
                 follower.block(token)
+        visible = follower.builder.finish(len(source))
     except InputError as error:
         raise InputError(f"{name}: {error}") from None
-    title = TITLE.search(front)
-    return follower.builder.finish(len(source))._replace(title=title[1] if title else "")
+    return visible._replace(text=visible.text.replace(LESS_THAN, "<"), title=follower.title.replace(LESS_THAN, "<"))
 
 
 class _Follower:
     """Feeds the parser's tokens to a builder. They know only their lines, so each piece of text is looked up there."""
 
     def __init__(self, source: str) -> None:
-        self.builder, self.source = TextBuilder(for_search=True), source
+        self.builder, self.source, self.title = TextBuilder(for_search=True), source, ""
         self.line_starts = [0, *(match.end() for match in re.finditer("\n", source)), len(source)]
         self.at = self.end = 0  # How far the source is read, and where the current block ends.
 
     def block(self, token: Any) -> None:
         if token.map:
-            first, last = token.map
+            first, last = (min(line, len(self.line_starts) - 1) for line in token.map)
             start, self.end = self.line_starts[first + (token.type == "fence")], self.line_starts[last]
             self.at = max(self.at, start)
         if token.type == "inline":
@@ -57,30 +52,64 @@ class _Follower:
             start, _ = self._find(token.content.partition("\n")[0])
             add_html(self.builder, self.source[start : self.end], start)
             self.at = self.end
+        elif token.type == "front_matter":
+            self._front_matter(token.content.split("\n"))
         elif token.nesting < 0:
-            self.builder.close(token.tag, self.at)
+            self.builder.close(token.tag or "div", self.at)
         elif token.nesting > 0 or token.type == "hr":
-            self.builder.open(token.tag, {}, self.at)
+            self.builder.open(token.tag or "div", {}, self.at)
+            if token.type in ("container_box_open", "admonition_open"):  # Its kind, and then any title.
+                self._text(re.sub(r'\{[.#].*\}|[{}\[\]"]', " ", token.info))
         else:
-            self.builder.open("pre", {}, self.at)
-            for line in token.content.split("\n"):
-                self._text(line.strip())
-                self.builder.add("\n", self.at, self.at)
-            self.builder.close("pre", self.at)
+            self._lines(token.content.split("\n"))
+
+    def _front_matter(self, lines: Sequence[str]) -> None:
+        titles = {line: match[1] for line in lines if (match := TITLE.fullmatch(line))}
+        self.title = next(iter(titles.values()), "")
+        self._lines([line for line in lines if titles.get(line) != self.title])
+
+    def _lines(self, lines: Sequence[str]) -> None:
+        """Lines of code, each with its indentation."""
+        self.builder.open("pre", {}, self.at)
+        for line in lines:
+            self.builder.add(line[: len(line) - len(line.lstrip())], self.at, self.at)
+            self._text(line.strip())
+            self.builder.add("\n", self.at, self.at)
+        self.builder.close("pre", self.at)
 
     def _inline(self, tokens: Sequence[Any]) -> None:
         for token in tokens:
-            if token.type in ("text", "code_inline"):
+            if token.type == "text":
+                self._running_text(token.content)
+            elif token.type == "code_inline":
                 self._text(token.content)
             elif token.type == "text_special":
                 self.builder.add(token.content, *self._find(token.markup))
             elif token.type == "html_inline":
                 add_html(self.builder, token.content, self._find(token.content.partition("\n")[0])[0])
+            elif token.type == "comment":
+                self._find(token.content)
             elif token.type in ("softbreak", "hardbreak"):
                 self.builder.add(" ", self.at, self.at)
             elif token.type in ("link_close", "image") and token.markup != "autolink":
                 address = END_OF_LINK.search(self.source, self.at, self.end)
                 self.at = address.end() if address else self.at
+            elif token.type in ("s_open", "strong_open"):
+                self.builder.open(token.tag, {}, self.at)
+            elif token.type in ("s_close", "strong_close"):
+                self.builder.close(token.tag, self.at)
+
+    def _running_text(self, text: str) -> None:
+        """Text, less the markup of dialects for which there is no plugin."""
+        done = 0
+        for match in TEXT_MARKUP.finditer(text):
+            self._text(text[done : match.start()])
+            start, end = match.span(match.lastgroup) if match.lastgroup else (match.end(), match.end())
+            self._find(text[match.start() : start])
+            self._text(text[start:end])
+            self._find(text[end : match.end()])
+            done = match.end()
+        self._text(text[done:])
 
     def _text(self, text: str) -> None:
         """A piece that does not stand so in the source, such as code over two lines, is looked up word by word."""

@@ -1,11 +1,11 @@
-"""A PDF's running text: without page numbers and running heads, and with its lines joined as they are read."""
+"""A PDF's running text: with its lines joined as they are read."""
 
 import itertools
 import re
 import threading
 import unicodedata
-from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import pypdfium2
@@ -13,19 +13,16 @@ import pypdfium2
 from .. import limits
 from ..data.fields import whole_characters
 from ..data.normalization import UNSPACED
-from ..errors import InputError, first_line, logger, some_of
+from ..errors import InputError, first_line, some_of
 from .document import Document, Heading
+from .page_edges import tidy_page_edges
 
 HYPHEN_AT_LINE_END = "\ufffe"  # PDFium puts it where it has joined two lines.
 # TeX draws an accent and then its letter. Grave and acute also serve as quotes, so they count only in a word.
 ACCENTS = dict(zip("¨´`ˆ˜ˇ˘˚˝¯˙", "\u0308\u0301\u0300\u0302\u0303\u030c\u0306\u030a\u030b\u0304\u0307", strict=True))
 ACCENTED = re.compile(r"([¨ˆ˜ˇ˘˚˝¯˙]|(?<=[^\W\d])´|(?<=[^\W\d])`(?=[aeiou])|´(?=[AEIOUaeiou])) ?([^\W\d_])")
 MAYBE_RAISED = re.compile(r"(?<=[\w.,;)])(?:\r\n)?([-−]?\d)")
-NUMBER_AT_AN_END = re.compile(r"(?:^\W*|\b[Pp]age )(\d{1,5})\b(?![.,]\d)|(?<![\w.,])(\d{1,5})[ )\]-]*$")
-PAGE_NUMBER = re.compile(r"\W*(?:page )?\d+(?: ?(?:of|/) ?\d+)?\W*", re.IGNORECASE)
-ROMAN_NUMBER = re.compile("[ivx]{1,6}")
 BETWEEN_UNSPACED = re.compile(rf"(?<=[{UNSPACED}，。、；：])\n(?=[{UNSPACED}])")
-EDGE_LINES, LEAST_REPEATS = 2, 3
 _pdfium = threading.Lock()  # It is not safe for threads, not even on different documents.
 
 
@@ -44,12 +41,10 @@ def read_pdf(name: str, data: bytes) -> Document:
     blank = [str(number) for number, text in enumerate(texts, 1) if not text.strip()]
     if len(blank) == len(texts):
         raise InputError(f"{name} has no text layer. If it is a scan, run OCR on it first.")
-    if blank:
-        logger.warning(f"{name} has no text layer on page {some_of(blank, 10)}. If those are scans, run OCR on them.")
-    pages = _without_furniture(
-        [[" ".join(line.split()) for line in text.splitlines() if line.strip()] for text in _mended(texts)]
-    )
-    return _joined(name, pages, bookmarks)
+    pages = [[" ".join(line.split()) for line in text.splitlines() if line.strip()] for text in _mended(texts)]
+    titles = [[title for _, title in bookmarks.get(number, ())] for number in range(len(pages))]
+    warning = f"has no text layer on page {some_of(blank, 10)}. If those are scans, run OCR on them."
+    return replace(_joined(name, tidy_page_edges(pages, titles), bookmarks), warning=warning if blank else "")
 
 
 def _bookmarks(pdf: Any) -> dict[int, list[tuple[int, str]]]:
@@ -102,38 +97,6 @@ def _mended(texts: Sequence[str]) -> list[str]:
 
     broken = re.compile(rf"(?<!\w)(\w*+){HYPHEN_AT_LINE_END}(?=(\w*))")
     return [broken.sub(join, ACCENTED.sub(accent, text)).replace(HYPHEN_AT_LINE_END, "") for text in texts]
-
-
-def _without_furniture(pages: Sequence[list[str]]) -> list[list[str]]:
-    """Drop the lines at the top and the foot of pages that come back on others, or that hold the page's number."""
-    edges = [{*lines[:EDGE_LINES], *lines[-EDGE_LINES:]} for lines in pages]
-    repeats = Counter(line for lines in edges for line in lines)
-    enough, half = max(min(LEAST_REPEATS, len(pages)), 2), len(pages) / 2
-    # A printed page number goes up with the pages. Other numbers at a page's edge do not.
-    leads = Counter(number - page for page, lines in enumerate(edges) for number in set().union(*map(_numbers, lines)))
-    lead = next((lead for lead, count in leads.most_common(1) if count >= max(enough, half)), None)
-
-    def is_furniture(line: str, page: int, from_edge: int) -> bool:
-        if from_edge >= EDGE_LINES:
-            return False
-        if repeats[line] >= max(enough, half):
-            return True
-        has_number = lead is not None and page + lead in _numbers(line)
-        if from_edge > 0:
-            return has_number and bool(PAGE_NUMBER.fullmatch(line))
-        is_chapter_head = repeats[line] >= enough and not line.endswith((".", ":"))
-        return has_number or is_chapter_head or bool(ROMAN_NUMBER.fullmatch(line))
-
-    kept = [
-        [line for at, line in enumerate(lines) if not is_furniture(line, page, min(at, len(lines) - 1 - at))]
-        for page, lines in enumerate(pages)
-    ]
-    return kept if any(kept) else list(pages)
-
-
-def _numbers(line: str) -> set[int]:
-    """Those that could number a page: at either end of the line, or after the word "page"."""
-    return {int(match[1] or match[2]) for match in NUMBER_AT_AN_END.finditer(line)}
 
 
 def _joined(name: str, pages: Sequence[list[str]], bookmarks: dict[int, list[tuple[int, str]]]) -> Document:

@@ -16,6 +16,7 @@ from .passages import ROUGH_TOKEN, PassageSize
 LONGEST = 200  # Rough tokens.
 SPARE = 1.2  # A section that is only this much too long stays whole.
 MOST_HEADINGS, LONGEST_LEAD_IN = 4, 200
+LINE_BREAK = re.compile(r"\n[ \t]*")
 SENTENCE_END = re.compile(r"""[.!?][)"'”’]*\s+(?![a-z])|[。！？।]""")
 
 
@@ -48,7 +49,14 @@ class Passage(NamedTuple):
     @property
     def context(self) -> str:
         """All that a model reads. An answer never lies in the lead-in."""
-        return self.lead_in + " ".join(self.text.split("\n"))
+        return self.lead_in + LINE_BREAK.sub(" ", self.text)
+
+    def in_text(self, offset: int) -> int:
+        """The offset in `text` of one in `context`, which has a single space for a line's end and its indentation."""
+        offset -= len(self.lead_in)
+        for match in LINE_BREAK.finditer(self.text):
+            offset += len(match[0]) - 1 if match.start() < offset else 0
+        return offset
 
 
 def cut_sections(document: Document, size: PassageSize) -> list[Passage]:
