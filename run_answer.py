@@ -15,14 +15,14 @@ Or pages, to the official predictions and Kaggle's file:
 from collections.abc import Sequence
 
 from utils.command_line import Parser
-from utils.commands.answer import AskingArguments, answer_many, answer_one, asking_arguments
+from utils.commands.answer import RunAnswerArguments, answer_many, answer_one, run_answer_arguments
 from utils.commands.submit import submit_pages
 from utils.errors import leaves_work_to_first_process, run_script
 
 
 def main(argv: Sequence[str] | None = None) -> None:
     """Answer one question, or a file or stream of them."""
-    arguments = asking_arguments(Parser(__doc__, [AskingArguments]).given_flags(argv))
+    arguments = run_answer_arguments(Parser(__doc__, [RunAnswerArguments]).given_flags(argv))
     if leaves_work_to_first_process():
         return
     if arguments.question is not None:

@@ -14,8 +14,9 @@ Or only score a file of predictions, as the official SQuAD scripts would:
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from utils.command_line import Parser, build
-from utils.commands.summarize import ScoreArguments, SummarizeArguments, did_side_job
+from utils.command_line import Flags, Parser, build
+from utils.commands.score import ScoreArguments, score_predictions
+from utils.commands.summarize import SummarizeArguments, summarize
 from utils.data.formats import LayoutArguments
 from utils.data.languages import LanguageArguments
 from utils.errors import leaves_work_to_first_process, run_script
@@ -24,11 +25,11 @@ from utils.postprocess.combining import METHODS
 from utils.postprocess.decoding import DecodingArguments
 from utils.postprocess.ensemble import Ensemble, ExpertLogits
 from utils.reporting.ensemble_findings import ensemble_findings
-from utils.reporting.summary import SummaryArguments, open_summary
+from utils.reporting.summary import ComparisonArguments, open_summary
 
 
 @dataclass(frozen=True)
-class EnsembleArguments(SummaryArguments):
+class EnsembleArguments(ComparisonArguments):
     """The flags that say what is combined, and how."""
 
     experts: list[str] = field(default_factory=list, metadata={"help": "Output directories with saved logits."})
@@ -45,11 +46,8 @@ class EnsembleArguments(SummaryArguments):
 FLAGS = [EnsembleArguments, DecodingArguments, SummarizeArguments, ScoreArguments, LayoutArguments]
 
 
-def main(argv: Sequence[str] | None = None) -> None:
+def combine(given: Flags) -> None:
     """Combine experts, and report on the result."""
-    given = Parser(__doc__, FLAGS).given_flags(argv)
-    if leaves_work_to_first_process() or did_side_job(given, "questions"):
-        return
     args = build(EnsembleArguments, given)
 
     # 1. Open the experts' saved logits, and align them: the same questions, in the same order.
@@ -74,6 +72,19 @@ def main(argv: Sequence[str] | None = None) -> None:
         # 5. Save what Reader needs to answer in the same way, and report.
         ensemble.save(summary.path)
         summary.finish(answers, ensemble_findings(rows))
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    """Do what the flags ask for."""
+    given = Parser(__doc__, FLAGS).given_flags(argv)
+    if leaves_work_to_first_process():
+        return
+    if given.get("score") or given.get("gold"):
+        print(score_predictions(given, "questions"))
+    elif given.get("summarize"):
+        print(summarize(given), end="")
+    else:
+        combine(given)
 
 
 if __name__ == "__main__":

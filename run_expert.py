@@ -26,14 +26,14 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from utils.pages.answered_pages import AnswerArguments
+from utils.pages.answered_pages import ThresholdArguments
 from utils.pages.page_splits import PageArguments
 from utils.training.flags import AdapterArguments, AveragingArguments, ExpertArguments, exit_if_help
 
 PAPER = {"per_device_train_batch_size": 16, "learning_rate": 3e-6, "max_steps": 2000}
 QUESBELM_PAPER = {"per_device_train_batch_size": 24, "learning_rate": 3e-5, "num_train_epochs": 4.0}
 # Besides those that all stages have:
-FLAGS = [ExpertArguments, AveragingArguments, AdapterArguments, PageArguments, AnswerArguments]
+FLAGS = [ExpertArguments, AveragingArguments, AdapterArguments, PageArguments, ThresholdArguments]
 
 if __name__ == "__main__":
     exit_if_help(__doc__, PAPER, FLAGS)  # Before the imports below, which take seconds.
@@ -55,7 +55,7 @@ from utils.training.page_shards import (
     shard_pages,
 )
 from utils.training.pages import Rankers, draw_training_windows, load_pages
-from utils.training.preparing import load_starting_checkpoint, make_collator
+from utils.training.preparing import load_starting_checkpoint, trainer_settings
 from utils.training.questions import cut_windows, load_questions, mixture_sampler, save_answers, score_questions
 from utils.training.resuming import StopOnSigterm
 from utils.training.stage import Run, open_run
@@ -78,14 +78,8 @@ def train(run: Run, start: Checkpoint, windows: list[Windows], **method: Any) ->
     """Train, or go on from where an earlier attempt stopped. `method` is the sampler, the loss and the validation."""
     args = run.arguments
     trainer = QuestionAnsweringTrainer(
-        model=start.model,
-        processing_class=start.tokenizer,
-        args=args.training,
-        data_collator=make_collator(start, args),
+        **trainer_settings(start, args),
         train_dataset=join_windows(windows),
-        max_piece_tokens=args.run.max_piece_tokens or 0,
-        cheap_dropout=args.run.cheap_dropout,
-        packing=bool(args.run.packing),
         **method,
     )
     with StopOnSigterm(trainer).listening():

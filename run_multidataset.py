@@ -43,7 +43,7 @@ from utils.training.arguments import read_flags, resolve_defaults, splits_with_d
 from utils.training.forecasts.dry_run import forecast_questions
 from utils.training.losses import QUESTION_LOSSES, choose_loss
 from utils.training.needs import check_disk
-from utils.training.preparing import load_starting_checkpoint, make_collator
+from utils.training.preparing import load_starting_checkpoint, trainer_settings
 from utils.training.questions import cut_windows, load_questions, mixture_sampler, save_answers, score_questions
 from utils.training.resuming import StopOnSigterm
 from utils.training.stage import open_run
@@ -84,18 +84,12 @@ def main(argv: Sequence[str] | None = None) -> None:
 
         # 3. Train, or go on from where an earlier attempt stopped.
         trainer = QuestionAnsweringTrainer(
-            model=checkpoint.model,
-            processing_class=checkpoint.tokenizer,
-            args=args.training,
-            data_collator=make_collator(checkpoint, args),
+            **trainer_settings(checkpoint, args),
             train_dataset=join_windows(windows["train"]),
             sampler=sampler,
             loss=loss,
             eval_dataset=windows["eval"] or None,
             validate=partial(score_questions, arguments=args),
-            max_piece_tokens=args.run.max_piece_tokens or 0,
-            cheap_dropout=args.run.cheap_dropout,
-            packing=bool(args.run.packing),
         )
         with StopOnSigterm(trainer).listening():
             if run.needs_training:

@@ -12,8 +12,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from utils.command_line import Parser, build
-from utils.commands.summarize import ScoreArguments, SummarizeArguments, did_side_job
+from utils.command_line import Flags, Parser, build
+from utils.commands.score import ScoreArguments, score_predictions
+from utils.commands.summarize import SummarizeArguments, summarize
 from utils.data.examples import digest
 from utils.data.formats import ENCODING_HELP
 from utils.data.json_files import read_json
@@ -22,12 +23,12 @@ from utils.pages.reader_logits import ReaderLogits
 from utils.pages.stack import STACKINGS, Stack, StackingArguments
 from utils.postprocess.base import build_rows
 from utils.reporting.page_findings import FIRST_PARAGRAPH, stack_findings
-from utils.reporting.summary import SummaryArguments, open_summary
-from utils.storage.saved_runs import open_saved_runs
+from utils.reporting.summary import ComparisonArguments, open_summary
+from utils.storage.member_runs import open_saved_runs
 
 
 @dataclass(frozen=True)
-class StackArguments(SummaryArguments):
+class StackArguments(ComparisonArguments):
     """The flags that say which readers are stacked, and how."""
 
     readers: list[str] = field(default_factory=list, metadata={"help": "Output directories with logits for pages."})
@@ -45,7 +46,7 @@ class StackArguments(SummaryArguments):
     encoding: str | None = field(default=None, metadata={"help": ENCODING_HELP})
 
     def __post_init__(self) -> None:
-        reserved = self.name in ("", FIRST_PARAGRAPH, *Stack.RIVALS)
+        reserved = self.name in ("", FIRST_PARAGRAPH, *Stack.COMPARED_METHODS)
         if reserved or self.name.endswith("(baseline)") or self.name.startswith("without "):
             raise InputError(f"--name {self.name!r} could be mistaken for another row. Choose another.")
 
@@ -53,11 +54,8 @@ class StackArguments(SummaryArguments):
 FLAGS = [StackArguments, StackingArguments, SummarizeArguments, ScoreArguments]
 
 
-def main(argv: Sequence[str] | None = None) -> None:
+def stack_readers(given: Flags) -> None:
     """Stack readers, and report on the result."""
-    given = Parser(__doc__, FLAGS).given_flags(argv)
-    if leaves_work_to_first_process() or did_side_job(given, "pages"):
-        return
     args = build(StackArguments, given)
 
     # 1. Open the readers' saved logits, and align them: the same pages, and the candidates that all have read.
@@ -86,6 +84,19 @@ def main(argv: Sequence[str] | None = None) -> None:
         # 5. Save what Reader needs to answer in the same way, and report.
         stack.save(summary.path)
         summary.finish(answers, stack_findings(rows))
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    """Do what the flags ask for."""
+    given = Parser(__doc__, FLAGS).given_flags(argv)
+    if leaves_work_to_first_process():
+        return
+    if given.get("score") or given.get("gold"):
+        print(score_predictions(given, "pages"))
+    elif given.get("summarize"):
+        print(summarize(given), end="")
+    else:
+        stack_readers(given)
 
 
 if __name__ == "__main__":

@@ -1,12 +1,16 @@
 """Long documents, bundles and the server, each beside its baseline, on COVID-QA's papers.
 
     python -m benchmarks.answering --jobs papers start server
+    python -m benchmarks.answering --jobs ensembles --models runs/multi runs/routed --files data/test/*
+    python -m benchmarks.answering --jobs pages --models runs/ready/stack --files pages.jsonl.gz
 
 Run it on a quiet machine.
 """
 
 import argparse
+import itertools
 import json
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -20,13 +24,16 @@ from typing import Any
 import psutil
 from huggingface_hub import InferenceClient
 
-from utils.data.examples import Example, draw_questions, held_out_keys
+from utils.data.examples import Example, draw_questions, held_out_keys, sample_by_hash
 from utils.data.formats import read_questions
-from utils.data.sources import Source
+from utils.data.records import read_records
+from utils.data.sources import Source, resolve_sources
+from utils.pages.formats import parse_page
+from utils.pages.page import Page, tag_of
 from utils.reporting.tables import markdown_table
 from utils.serving.reader import Reader
 
-from .processes import DATA, ROOT, measure, write_questions
+from .processes import DATA, ROOT, growth, measure, write_questions
 
 SHORT = ("Who won?", "After the rain, Mira won the race.")
 WARM = f"""import statistics, sys, timeit
@@ -97,6 +104,39 @@ class Benchmark:
             rows.append([name, f"{cold.seconds:.2f}", f"{cold.megabytes:,.0f}", f"{1000 * warm:.1f}"])
         return rows
 
+    def ensembles(self) -> Rows:
+        """--models on the questions of --files, each as a whole process. The first model is the baseline."""
+        sources = resolve_sources(self.flags.files)
+        drawn = [draw_questions(read_questions(source)[0], self.flags.questions, 0).examples for source in sources]
+        file = write_questions(self.folder / "questions.jsonl", itertools.chain(*drawn))
+        costs = {
+            model.name: measure("run_answer.py", "--model", model.resolve(), "--input_file", file)
+            for model in self.flags.models
+        }
+        first = next(iter(costs.values()))
+        return [
+            ["model", "the first", "this one", "time ratio", "memory ratio"],
+            *(growth(name, [first, cost]) for name, cost in costs.items()),
+        ]
+
+    def pages(self) -> Rows:
+        """The stack in --models on 15 pages of --files, beside its first reader alone on all their text."""
+        pages = [parse_page(record, place) for name in self.flags.files for place, record in read_records(Path(name))]
+        drawn, stack = sample_by_hash((page.id for page in pages), 15, seed=0), Reader(self.flags.models[0])
+        plain = Reader(stack.members[0].flags["model_name_or_path"])
+        ways: dict[str, Callable[[Page], Any]] = {
+            "stack": lambda page: list(stack.answer([page])),
+            "reader alone": lambda page: plain(
+                page.question, " ".join(w for w in page.text.split(" ") if not tag_of(w))
+            ),
+        }
+        rows = [["a page", "median, s", "longest, s"]]
+        for name, answer in ways.items():
+            answer(min(pages, key=lambda page: len(page.text)))
+            seconds = [timed(answer, [page])[0] for page in pages if page.id in drawn]
+            rows.append([name, f"{statistics.median(seconds):.1f}", f"{max(seconds):.1f}"])
+        return rows
+
     def server(self) -> Rows:
         """Eight clients ask about the text around each gold answer."""
         bundle, count = self.bundle("int8"), self.flags.requests
@@ -145,7 +185,9 @@ def timed(function: Callable[[Any], Any], items: Sequence[Any]) -> tuple[float, 
 def main() -> None:
     jobs = ["papers", "start", "server"]
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--jobs", nargs="+", choices=jobs, default=jobs)
+    parser.add_argument("--jobs", nargs="+", choices=[*jobs, "ensembles", "pages"], default=jobs)
+    parser.add_argument("--models", nargs="+", type=Path, help="For the jobs ensembles and pages.")
+    parser.add_argument("--files", nargs="+", help="The questions or pages of those two jobs.")
     parser.add_argument("--data", type=Path, default=DATA / "covidqa/covidqa.json.gz")
     parser.add_argument("--model", default="deepset/tinyroberta-squad2")
     parser.add_argument("--questions", type=int, default=100)

@@ -20,9 +20,7 @@ from utils.search.cascade import DEFAULT_READER
 from utils.serving.reader import Reader
 
 from .answering import Rows, covid_papers, timed
-from .processes import DATA, growth, measure
-
-INDEX = "import sys; from utils import DocumentIndex; DocumentIndex(sys.argv[1])"
+from .processes import DATA
 
 
 class Benchmark:
@@ -82,18 +80,9 @@ class Benchmark:
             rows.append([name, *(f"{sum(counts)} of {len(counts)}" for counts in (found, silent))])
         return rows
 
-    def scaling(self) -> Rows:
-        """A process that indexes every tenth AWS page, and one that indexes all."""
-        folder, tenth = self.unpacked("aws")[0], self.folder / "tenth"
-        tenth.mkdir(exist_ok=True)
-        for number, path in enumerate(sorted(folder.rglob("*.md"), key=lambda path: path.stat().st_size)[5::10]):
-            shutil.copy(path, tenth / f"{number}.md")
-        costs = [measure("-c", INDEX, pages) for pages in (tenth, folder)]
-        return [["", "a tenth of the pages", "all", "time ratio", "memory ratio"], growth("indexing", costs)]
-
 
 def main() -> None:
-    jobs = ["aws", "manuals", "papers", "scaling"]
+    jobs = ["aws", "manuals", "papers"]
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--jobs", nargs="+", choices=jobs, default=jobs)
     parser.add_argument("--folder", type=Path, help="Keeps the unpacked documents, and so their index, between runs.")

@@ -20,10 +20,9 @@ from typing import Any
 
 from utils.pages import cache
 from utils.reporting.tables import markdown_table
-from utils.training.forecasts.cost_table import evaluation_forecast
-from utils.training.forecasts.costs import read_forecasts
+from utils.training.forecasts.costs import evaluation_forecast, read_forecasts
 
-from .processes import DATA, ROOT, measure
+from .processes import DATA, ROOT, measure, save_tiny_model
 
 TRAINING_PAGES, PAGES_A_DEV_SHARD = 307_373, 1566
 
@@ -96,7 +95,6 @@ def main() -> None:
         return stage_at_full_size(words)
     if job not in ("check", "paper"):
         sys.exit(__doc__)
-    from .stack_memory import save_tiny_model
 
     with tempfile.TemporaryDirectory() as folder:
         save_tiny_model(Path(folder, "model"))

@@ -52,3 +52,12 @@ def write_questions(path: Path, examples: Iterable[Example]) -> Path:
             record = {"id": number, "question": example.question, "context": example.context, "answers": answers}
             file.write(json.dumps(record) + "\n")
     return path
+
+
+def save_tiny_model(folder: Path) -> None:
+    """BERT's tokenizer, and one narrow layer of random weights."""
+    from transformers import AutoTokenizer, BertConfig, BertForQuestionAnswering
+
+    AutoTokenizer.from_pretrained("google-bert/bert-base-uncased").save_pretrained(folder)
+    config = BertConfig(hidden_size=16, num_hidden_layers=1, num_attention_heads=2, intermediate_size=32)
+    BertForQuestionAnswering(config).save_pretrained(folder)

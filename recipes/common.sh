@@ -16,7 +16,7 @@ may_dry_run() {
   export HF_DATASETS_CACHE=$FORECASTS/cache
   trap 'status=$?; [[ $status -ne 0 ]] || forecasts || status=$?; rm -rf "$FORECASTS"; exit $status' EXIT
 }
-forecasts() { PYTHONPATH=$ROOT python -m utils.training.forecasts.cost_table "$FORECASTS" "$@"; }
+forecasts() { PYTHONPATH=$ROOT python -m utils.training.forecasts.costs "$FORECASTS" "$@"; }
 no_dry_run() {
   [[ ${DRY_RUN:-0} == 0 || -n $FORECASTS ]] || { echo "error: only the papers' recipes take DRY_RUN." >&2; exit 2; }
 }

@@ -9,7 +9,7 @@ import run_ensemble
 import run_expert
 import run_multidataset
 import run_quesbelm
-from utils.commands.answer import AskingArguments
+from utils.commands.answer import RunAnswerArguments
 from utils.commands.ask import AskArguments
 from utils.commands.export import ExportArguments
 from utils.commands.serve import ServeArguments
@@ -26,7 +26,7 @@ SECTIONS = {
         "distill": [*SHARED_FLAGS, *run_distill.FLAGS],
     },
     "Combining": {"ensemble": run_ensemble.FLAGS, "quesbelm": run_quesbelm.FLAGS},
-    "Answering": {"answer": [AskingArguments], "ask": [AskArguments], "serve": [ServeArguments]},
+    "Answering": {"answer": [RunAnswerArguments], "ask": [AskArguments], "serve": [ServeArguments]},
     "Export": {"export": [ExportArguments, LayoutArguments]},
     "Sweep": {"sweep": [SweepArguments]},
 }

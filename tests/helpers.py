@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from utils.pages.candidates import MARKUP
+from utils.pages.layout import MARKUP
 from utils.storage.logits import QuestionLogits
 
 ROOT = Path(__file__).resolve().parent.parent

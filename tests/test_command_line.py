@@ -5,13 +5,13 @@ import pytest
 from run_ensemble import EnsembleArguments
 from run_quesbelm import StackArguments
 from utils.command_line import Parser
-from utils.commands.answer import AskingArguments
-from utils.pages.answered_pages import AnswerArguments
+from utils.commands.answer import RunAnswerArguments
+from utils.pages.answered_pages import ThresholdArguments
 from utils.training.arguments import StageParser
 from utils.training.flags import RunArguments
 
 
-@pytest.mark.parametrize("group", [EnsembleArguments, StackArguments, AnswerArguments, AskingArguments])
+@pytest.mark.parametrize("group", [EnsembleArguments, StackArguments, ThresholdArguments, RunAnswerArguments])
 def test_every_flag_has_the_same_spellings_and_values(group):
     def described(parser):
         return [

@@ -20,7 +20,7 @@ import run_multidataset
 import run_quesbelm
 from utils.commands import sweep
 from utils.serving.reader import Reader
-from utils.training.forecasts import cost_table as forecasts
+from utils.training.forecasts import costs as forecasts
 
 SCRIPTS = {
     Path(script.__file__).name: script

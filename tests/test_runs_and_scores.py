@@ -91,7 +91,7 @@ def test_a_reader_of_whole_pages_is_stacked_without_holding_its_logits(tiny_mode
     run(run_expert, **flags, model_name_or_path=tiny_model(), page_input="whole", output_dir=tmp_path / "whole")
     logits = ReaderLogits.read([tmp_path / "whole"])
     expected = Stack.fit("average", logits).predict(logits).results
-    monkeypatch.setattr("utils.storage.saved_runs.read_logits", None)
+    monkeypatch.setattr("utils.storage.member_runs.read_logits", None)
     run(run_quesbelm, readers=tmp_path / "whole", output_dir=tmp_path / "stack")
     assert expected.items() <= load(tmp_path / "stack/eval_results.json").items()
 

@@ -155,31 +155,45 @@ class ParquetFormat:
 
     def write(self, path: Path, rows: Rows, metadata: Mapping[str, Any]) -> None:
         """Write the rows, with the format's version and `metadata` in the schema."""
-        with self.writing(path, metadata) as add:
+        with self.writing(path, metadata, is_known=True) as add:
             add(rows)
 
     @contextmanager
-    def writing(self, path: Path, metadata: Mapping[str, Any]) -> Iterator[Callable[[Rows], None]]:
-        """The same for rows that come in parts: yield a function that adds some."""
-        schema = self.schema.with_metadata({METADATA_KEY: json.dumps({"format_version": self.version, **metadata})})
+    def writing(
+        self, path: Path, metadata: Mapping[str, Any], is_known: bool = False
+    ) -> Iterator[Callable[[Rows], None]]:
+        """Yield a function that adds rows to a new file. Unless the `metadata` `is_known`, the block may change it.
+
+        Arrow's own copy of the schema is written first, and would hide such a change, so it is then left out.
+        """
+
+        def stored() -> dict[bytes, str]:
+            return {METADATA_KEY: json.dumps({"format_version": self.version, **metadata})}
 
         def add(rows: Rows) -> None:
             rows = iter(rows)
             while group := list(itertools.islice(rows, ROWS_A_GROUP)):
-                writer.write_table(pa.Table.from_pylist(group, schema))
+                writer.write_table(pa.Table.from_pylist(group, self.schema))
 
         with (
             replacing(path) as scratch,
-            pq.ParquetWriter(scratch, schema, compression="zstd", write_page_checksum=True) as writer,
+            pq.ParquetWriter(
+                scratch,
+                self.schema.with_metadata(stored()),
+                compression="zstd",
+                write_page_checksum=True,
+                store_schema=is_known,
+            ) as writer,
         ):
             yield add
+            writer.add_key_value_metadata(stored())
 
     @contextmanager
     def read(self, path: Path, rows: int = ROWS_A_GROUP) -> Iterator[tuple[dict[str, Any], Iterator[pa.RecordBatch]]]:
         """Yield the file's metadata, and its batches of that many rows."""
         try:
             with pq.ParquetFile(path, page_checksum_verification=True, pre_buffer=False, buffer_size=2**20) as file:
-                stored = (file.schema_arrow.metadata or {}).get(METADATA_KEY)
+                stored = (file.metadata.metadata or {}).get(METADATA_KEY)
                 if stored is None:
                     raise InputError(f"{path} is not a file of {self.content}.")
                 metadata = json.loads(stored)

@@ -18,7 +18,7 @@ from utils.pages.reader_logits import ReaderLogits
 from utils.pages.stack import Stack
 from utils.serving.reader import Reader
 from utils.storage.logits import read_logits
-from utils.storage.saved_runs import open_compared
+from utils.storage.member_runs import open_compared
 
 RANKER, READER = "cross-encoder/ms-marco-MiniLM-L6-v2", "deepset/tinyroberta-squad2"
 QUESTION, TEXTS = "who won the race", ["Mira won the race in June .", "Rain fell all day ."]
@@ -107,7 +107,7 @@ def test_it_is_a_row_beside_a_stack_and_the_first_paragraph(whole, trained, tmp_
     own, row = load(compared / "eval_results.json"), load(tmp_path / "stack/run.json")["scores"]["whole"]
     assert {key: row[key] for key in row.keys() & own.keys()}.items() <= own.items() and row["eval_long_best_f1"] == 100
     stack = Stack.load(tmp_path / "stack")
-    (kept,) = stack.rival_run(ReaderLogits.read([tmp_path / "reader"]), open_compared(compared, "pages")).answered[
+    (kept,) = stack.predict_run(ReaderLogits.read([tmp_path / "reader"]), open_compared(compared, "pages")).answered[
         "eval"
     ]
     assert kept.answers == list(read_predictions(compared / "eval/pages/predictions.json").values())

@@ -15,8 +15,9 @@ from utils.models.model_flags import ModelArguments, WindowArguments
 from utils.models.window_tables import windows_in_memory
 from utils.models.windows import Windower
 from utils.pages.cache import open_pages
-from utils.pages.candidates import MARKUP, DrawnCandidates
+from utils.pages.candidates import DrawnCandidates
 from utils.pages.draws import Selection, TrainingDraw
+from utils.pages.layout import MARKUP
 from utils.pages.page import Answer, Place, training_answer
 from utils.training.sampling import bootstrap_counts
 

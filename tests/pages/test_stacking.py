@@ -6,8 +6,9 @@ import pytest
 from helpers import page, question_logits
 
 from utils.data.examples import QuestionSet
+from utils.pages.draws import prepare_page
 from utils.pages.formats import parse_page
-from utils.pages.page_logits import PageLogits, prepare_page
+from utils.pages.page_logits import PageLogits
 from utils.pages.probabilities import Weights, fit_weights, gold_likelihoods, stack_pages, type_probabilities
 from utils.pages.stack import Stack, StackingArguments
 from utils.storage.logits import DatasetLogits

@@ -4,15 +4,14 @@ import json
 
 import numpy as np
 import pytest
-from helpers import SAMPLE, SMALL, flat, load, question_logits, run, write_lines
+from helpers import SAMPLE, SMALL, flat, load, run, write_lines
 
 import run_ensemble
 import run_expert
 from utils import Reader
 from utils.data.examples import Example, QuestionSet, context_folds
 from utils.errors import InputError
-from utils.postprocess.answered import Answered
-from utils.postprocess.combining import Combination
+from utils.postprocess.answered import AnsweredQuestions
 from utils.postprocess.decoding import DecodingArguments, Prediction, ScoredSpan, probabilities
 from utils.postprocess.ensemble import validate
 
@@ -22,7 +21,7 @@ def test_each_validation_question_is_answered_at_the_best_threshold_of_the_other
     examples = [Example(str(i), "Who?", f"Mira {i // 2}", ("Mira",) * (i % 3 > 0)) for i in range(60)]
     margins = np.array([random.normal(-30 if example.answers else -27, 2) for example in examples])
     predictions = [Prediction([ScoredSpan(0, 4, 0.0)], margin) for margin in margins.tolist()]
-    dataset = Answered(QuestionSet("d", examples, may_abstain=True), predictions)
+    dataset = AnsweredQuestions(QuestionSet("d", examples, may_abstain=True), predictions)
     threshold, (answered,), results = validate([dataset], DecodingArguments())
 
     answerable = np.array([bool(example.answers) for example in examples])
@@ -118,16 +117,6 @@ def test_overlap_is_told_by_content_along_the_lineage(tiny_model, tmp_path, capl
     assert "‡" in validation and "‡" in tested
 
 
-def test_leaving_one_out_of_many_sets_its_weight_to_zero():
-    random, weights = np.random.default_rng(0), np.array([0.5, 1.0, 2.0, 0.7, 0.8])
-    rows = [question_logits([(i, i + 1, *random.normal(size=2)) for i in range(9)]) for _ in weights]
-    found = Combination("weighted", tuple(weights)).predict_without_each(rows, DecodingArguments())
-    for left_out, prediction in enumerate(found):
-        rest = Combination("weighted", tuple(np.delete(weights, left_out)))
-        expected = rest.predict(rows[:left_out] + rows[left_out + 1 :], DecodingArguments())
-        assert [span[:2] for span in prediction.spans] == [span[:2] for span in expected.spans]
-
-
-def test_a_large_gate_has_a_row_without_each_member(runs):
-    run(run_ensemble, experts=[runs / name for name in "abcab"], method="gate", output_dir=runs / "out")
+def test_a_gate_has_a_row_without_each_member(runs):
+    run(run_ensemble, experts=[runs / name for name in "abc"], method="gate", output_dir=runs / "out")
     assert "without c" in (runs / "out/results.md").read_text()

@@ -12,7 +12,7 @@ from utils.models.loaded_runs import LoadedRun, Runtime, load_ranker
 from utils.models.model_flags import WindowArguments
 from utils.models.windows import Windower
 from utils.pages.probabilities import answer_log_odds
-from utils.storage.saved_runs import SavedRun
+from utils.storage.saved_run import SavedRun
 
 
 @pytest.mark.parametrize(("length", "overlap"), [(384, 128), (512, 368), (24, 10)])
@@ -69,7 +69,7 @@ def test_pefts_wrapper_for_question_answering_keeps_the_token_types(tiny_model, 
     )
     runtime, example = Runtime.choose("cpu", "fp32"), Example("q", "Who won?", "Then Mira won.")
     shared, merged = (
-        LoadedRun(SavedRun(str(tmp_path), {}), runtime, bases=bases).logits([example]).rows[0] for bases in ({}, None)
+        LoadedRun(SavedRun.open(tmp_path), runtime, bases=bases).logits([example]).rows[0] for bases in ({}, None)
     )
     assert shared.logits == pytest.approx(merged.logits, abs=1e-5)
 

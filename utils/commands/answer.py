@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ..command_line import Flags, build, next_command
 from ..data.columns import COLUMNS_HELP, Columns, parse_columns
@@ -17,19 +17,17 @@ from ..data.json_files import parse_json
 from ..data.records import read_records
 from ..data.text_files import Text
 from ..errors import InputError, check_range
+from ..serving.reader import Reader
+from ..serving.requests import AnswerOptions
 from ..text.document import Document, document_of_markup
 from ..text.document_files import HTML_SUFFIXES, MAIL_SUFFIXES, OFFICE_SUFFIXES, SAVE_AS, read_document_text, suffix_of
 from ..text.html_text import is_html, parse_html
 from .reader_flags import ReaderArguments
 from .terminal import show_in
 
-if TYPE_CHECKING:
-    from ..search.cascade import Result
-    from ..serving.reader import Reader
-
 
 @dataclass(frozen=True)
-class AskingArguments(ReaderArguments):
+class RunAnswerArguments(ReaderArguments):
     """The flags of run_answer.py."""
 
     question: str | None = field(default=None, metadata={"help": "One question, for a context or --documents."})
@@ -68,8 +66,13 @@ class AskingArguments(ReaderArguments):
             )
         check_range(self, "top_k", "max_answer_length", least=1)
 
+    @property
+    def options(self) -> AnswerOptions:
+        """How each question is answered."""
+        return AnswerOptions(self.top_k, self.max_answer_length, self.handle_impossible_answer, self.max_windows)
 
-def asking_arguments(flags: Flags) -> AskingArguments:
+
+def run_answer_arguments(flags: Flags) -> RunAnswerArguments:
     """The flags of the command line, checked."""
     files = flags.get("context_file", [])
     if len(files) > 1 or any(
@@ -80,10 +83,10 @@ def asking_arguments(flags: Flags) -> AskingArguments:
         raise InputError(
             f"--context_file takes one text or HTML file. For several, a folder or another kind:\n  {command}"
         )
-    return build(AskingArguments, flags | {"context_file": files[0] if files else None})
+    return build(RunAnswerArguments, flags | {"context_file": files[0] if files else None})
 
 
-def answer_one(arguments: AskingArguments) -> str:
+def answer_one(arguments: RunAnswerArguments) -> str:
     """The answer to --question, as text to print."""
     if arguments.documents:
         return _search(arguments)
@@ -92,14 +95,16 @@ def answer_one(arguments: AskingArguments) -> str:
         context = read_document_text(Path(arguments.context_file), arguments.encoding, is_markup)
     reader = arguments.load()
     key = "html" if is_markup or is_html(context) else "context"
-    (ranked,) = _answer(reader, [reader.parse({"question": arguments.question, key: context}, "the input")], arguments)
+    (ranked,) = reader.answer(
+        [reader.parse({"question": arguments.question, key: context}, "the input")], arguments.options
+    )
     if arguments.json:
         return json.dumps(ranked[0] if arguments.top_k == 1 else ranked)
     document = document_of_markup("", parse_html(context)) if key == "html" else Document("", context)
     return "\n\n".join(show_in(document, result) for result in ranked)
 
 
-def _search(arguments: AskingArguments) -> str:
+def _search(arguments: RunAnswerArguments) -> str:
     reader = arguments.load()
     index = arguments.index(reader)
     ranked = reader.search(
@@ -115,7 +120,7 @@ def _search(arguments: AskingArguments) -> str:
     return "\n\n".join(show_in(index[result["document"]], result) for result in ranked) or "No answer."
 
 
-def answer_many(arguments: AskingArguments) -> Iterator[str]:
+def answer_many(arguments: RunAnswerArguments) -> Iterator[str]:
     """A JSON line for each question, in order.
 
     A file is checked whole before the model is loaded. Piped lines are answered whenever no more are waiting.
@@ -129,10 +134,10 @@ def answer_many(arguments: AskingArguments) -> Iterator[str]:
         raise InputError("Give --question and --context, or JSON Lines in --input_file or on standard input.")
     reader = arguments.load()
     for burst in bursts or map(_parsed, Text(sys.stdin.buffer, Path("standard input"), arguments.encoding).bursts()):
-        yield from _answer_lines(reader, _flattened(burst, columns), arguments)
+        yield from answer_lines(reader, _flattened(burst, columns), arguments)
 
 
-def _answer_lines(reader: "Reader", questions: Iterable[Located], arguments: AskingArguments) -> Iterator[str]:
+def answer_lines(reader: Reader, questions: Iterable[Located], arguments: RunAnswerArguments) -> Iterator[str]:
     ids, failures = deque[Any](), list[InputError]()
 
     def items() -> Iterator[Any]:
@@ -143,7 +148,7 @@ def _answer_lines(reader: "Reader", questions: Iterable[Located], arguments: Ask
         except InputError as error:  # The lines before it are still answered.
             failures.append(error)
 
-    for ranked in _answer(reader, items(), arguments):
+    for ranked in reader.answer(items(), arguments.options):
         identifier = ids.popleft()
         named = {} if identifier is None else {"id": identifier}
         yield json.dumps(named | ranked[0] | ({"answers": ranked} if arguments.top_k > 1 else {}))
@@ -166,8 +171,3 @@ def _flattened(records: Iterable[Located], columns: Columns) -> Iterator[Located
             yield from (
                 (here, qa | {"context": context}) for here, context, qa in questions_in(record, location, columns)
             )
-
-
-def _answer(reader: "Reader", items: Iterable[Any], arguments: AskingArguments) -> "Iterator[list[Result]]":
-    abstains, max_windows = arguments.handle_impossible_answer, arguments.max_windows
-    return reader.answer(items, arguments.top_k, arguments.max_answer_length, abstains, max_windows=max_windows)

@@ -15,7 +15,7 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tqdm import tqdm
 
@@ -24,17 +24,16 @@ from ..data.examples import digest
 from ..data.formats import LayoutArguments
 from ..errors import InputError, check_range, counted
 from ..files import write_json, write_text
-from ..search.cascade import DEFAULT_READER, as_short_answers
+from ..search.cascade import DEFAULT_READER, Result, as_passages, as_short_answers
 from ..search.document_index import DocumentIndex, as_paths
-from ..search.evaluation import Asked, Outcome, check_documents_named, read_asked, search_scores, training_records
-from ..storage.run_directory import RunDirectory, read_record
+from ..search.evaluation import Asked, SearchOutcome, check_documents_named, read_asked, search_scores, training_records
+from ..serving.reader import Reader
+from ..serving.requests import AnswerOptions
+from ..storage.run_directory import RunDirectory, refuse_other_stage
 from ..storage.run_files import weight_files
 from ..text.document_files import SUFFIXES, suffix_of
 from .reader_flags import ReaderArguments
 from .terminal import show_passages
-
-if TYPE_CHECKING:
-    from ..serving.reader import Reader
 
 FILES = ["predict_results.json", "report.html", "train.jsonl"]
 
@@ -65,14 +64,9 @@ class AskArguments(ReaderArguments, LayoutArguments):
         ReaderArguments.__post_init__(self)
 
     @property
-    def options(self) -> dict[str, Any]:
-        """Those of `Reader.ask`."""
-        abstains = {"handle_impossible_answer": self.handle_impossible_answer}
-        return {
-            "top_k": self.top_k,
-            "max_windows": self.max_windows,
-            "max_answer_len": self.max_answer_length,
-        } | abstains
+    def options(self) -> AnswerOptions:
+        """How each question is answered."""
+        return AnswerOptions(self.top_k, self.max_answer_length, self.handle_impossible_answer, self.max_windows)
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -87,16 +81,17 @@ def main(argv: Sequence[str] | None = None) -> None:
         reader.check_question(asked.question, f"{args.input_file}, question {asked.id}")
     index = args.index(reader)
 
+    def passages_for(question: str) -> list[Result]:
+        return as_passages(reader.cascade(question, index, args.options)[1][: args.top_k])
+
     if args.question is not None:
-        passages = reader.ask(args.question, index, **args.options)
+        passages = passages_for(args.question)
         print(json.dumps(passages) if args.json else show_passages(passages))
     elif args.output_dir:
         score(args, [asked for asked in questions if asked.answers is not None], reader, index)
     else:
         for asked in tqdm(questions, unit="question", delay=2, mininterval=1, leave=False):
-            print(
-                json.dumps({"id": asked.id, "answers": reader.ask(asked.question, index, **args.options)}), flush=True
-            )
+            print(json.dumps({"id": asked.id, "answers": passages_for(asked.question)}), flush=True)
 
 
 def _without_the_questions(args: AskArguments) -> AskArguments:
@@ -107,27 +102,30 @@ def _without_the_questions(args: AskArguments) -> AskArguments:
     return replace(args, exclude=[*args.exclude, *map(str, inside)])
 
 
-def score(args: AskArguments, questions: Sequence[Asked], reader: "Reader", index: DocumentIndex) -> None:
+def score(args: AskArguments, questions: Sequence[Asked], reader: Reader, index: DocumentIndex) -> None:
     """Write the scores, the report and the training file to --output_dir, and print the scores."""
     from ..reporting.search_report import search_tables, write_search_report
     from ..reporting.tables import markdown
 
     folder = Path(str(args.output_dir)).expanduser()
-    if (stage := read_record(folder).get("stage", "ask")) != "ask":
-        raise InputError(f"{folder} holds a run of {stage}, which this would spoil. Choose another --output_dir.")
+    refuse_other_stage(folder, "ask")
     check_documents_named(questions, index)
     ranker = reader.ranker()
     inputs = {"model": reader.fingerprint, "ranker": ranker.fingerprint if ranker else ""}
     inputs |= {"questions": digest(questions), "documents": digest(index[name].text for name in index)}
-    flags = args.options | {"reranker": args.reranker, "precision": args.precision}
+    flags = {
+        name: getattr(args, name)
+        for name in ("top_k", "max_windows", "handle_impossible_answer", "reranker", "precision")
+    }
+    flags["max_answer_len"] = args.max_answer_length
     with RunDirectory(folder, "ask", flags, inputs, FILES, reads=[Path(str(args.input_file))]) as directory:
         if not directory.begin(args.overwrite_output_dir):
             return
         outcomes = []
         for asked in tqdm(questions, unit="question", delay=2, mininterval=1, leave=False):
-            retrieved, hits = reader.cascade(asked.question, index, **args.options)
+            retrieved, hits = reader.cascade(asked.question, index, args.options)
             answer = next((found["answer"] for found in as_short_answers(hits[: args.top_k])), "")
-            outcomes.append(Outcome(asked, retrieved, [hit.passage for hit in hits], answer))
+            outcomes.append(SearchOutcome(asked, retrieved, [hit.passage for hit in hits], answer))
         trained_on = frozenset(key for member in reader.combiner.members for key in member.lineage.trained.sketches)
         results, records = search_scores(outcomes, args.top_k, trained_on), list(training_records(outcomes, index))
         tables = search_tables(results, args.top_k)

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -34,9 +34,12 @@ from ..postprocess.metrics import question_scores
 from ..search.cascade import NO_RANKER
 from ..serving.page_reader import rankers_of
 from ..serving.reader import Reader
-from ..storage.run_directory import RunDirectory, read_record, read_stored_json
+from ..serving.requests import AnswerOptions
+from ..storage.member_runs import check_directories
+from ..storage.run_directory import RunDirectory
 from ..storage.run_files import BUNDLE, matching, refuse_bundle
-from ..storage.saved_runs import READING_FLAGS, check_directories
+from ..storage.run_records import read_stored_json
+from ..storage.saved_run import READING_FLAGS, SavedRun
 from ..storage.upgrades import upgrade_bundle
 
 MOST_F1_LOST = 1.0
@@ -81,7 +84,7 @@ def check_logits(original: RunningModel, exported: RunningModel, precision: str)
     return difference
 
 
-class Validation:
+class BundleCheck:
     """The labelled questions or pages of --validation_file, of which there may be none."""
 
     def __init__(self, files: Sequence[str], layout: LayoutArguments, for_pages: bool) -> None:
@@ -100,7 +103,7 @@ class Validation:
     def scores(self, reader: Reader) -> dict[str, float]:
         """The reader's F1, pooled over the files. For pages, the long and the short F1 at the best thresholds."""
         if self.pages:
-            found = reader.answer(self.pages, abstains=False)
+            found = reader.answer(self.pages, AnswerOptions(abstains=False))
             answers = dict(parse_prediction(ranked[0]["prediction"], "a prediction") for ranked in found)
             figures = official_scores(answers, {page.id: page.annotations for page in self.pages})
             return {f"{kind} F1": 100 * figures[f"{kind}-best-threshold-f1"] for kind in ("long", "short")}
@@ -124,10 +127,6 @@ class Validation:
                 )
             logger.info(result)
         return {"bundle": found, "torch": expected} if found else {}
-
-
-if TYPE_CHECKING:
-    from ..models.loaded_runs import LoadedRun
 
 
 @dataclass(frozen=True)
@@ -168,7 +167,7 @@ def export(arguments: ExportArguments, layout: LayoutArguments) -> list[Path]:
     rankers = rankers_of(reader.members)
     reranker = reader.ranker()
     models: list[Any] = list(dict.fromkeys(filter(None, [*reader.members, *rankers.values(), reranker])))
-    validation = Validation(arguments.validation_file, layout, reader.reads_pages)
+    validation = BundleCheck(arguments.validation_file, layout, reader.reads_pages)
     listed = [_describe(model, number) for number, model in enumerate(models)]
     for model, entry in zip(models, listed, strict=True):
         entry["ranker"] = models.index(rankers[model]) if model in rankers else None
@@ -210,7 +209,7 @@ def export(arguments: ExportArguments, layout: LayoutArguments) -> list[Path]:
 
 def _as_stored(bundle: dict[str, Any], folder: Path, combiner: Any) -> dict[str, Any]:
     """The folder's own bundle.json, if that says the same as `bundle` in an earlier release's words."""
-    if not (folder / BUNDLE).is_file() or not read_record(folder):
+    if not (folder / BUNDLE).is_file() or not SavedRun.open(folder, may_be_unfinished=True).stage:
         return bundle
     stored = read_stored_json(folder / BUNDLE, FORMAT_VERSION)
 
@@ -221,7 +220,7 @@ def _as_stored(bundle: dict[str, Any], folder: Path, combiner: Any) -> dict[str,
     return stored if meaning(upgrade_bundle(copy.deepcopy(stored))) == meaning(bundle) else bundle
 
 
-def _describe(model: "LoadedRun", number: int) -> dict[str, Any]:
+def _describe(model: Any, number: int) -> dict[str, Any]:
     flags = {name: model.flags[name] for name in READING_FLAGS if name in model.flags}
     return {
         "graph": f"model_{number}.onnx",
@@ -236,7 +235,7 @@ def _describe(model: "LoadedRun", number: int) -> dict[str, Any]:
     }
 
 
-def _export_model(model: "LoadedRun", listed: dict[str, Any], folder: Path, precision: str) -> float:
+def _export_model(model: Any, listed: dict[str, Any], folder: Path, precision: str) -> float:
     """Returns the mean difference of the graph's logits from torch's."""
     from ..models.int8 import EvenedLinear
     from ..models.onnx_graphs import save_graph, trace

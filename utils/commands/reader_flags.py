@@ -3,7 +3,6 @@
 from dataclasses import dataclass, field
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from ..command_line import KEEP_FREED_MEMORY_HELP, MAX_WINDOWS_HELP
 from ..data.formats import ENCODING_HELP
@@ -12,10 +11,8 @@ from ..models.model_flags import Precision
 from ..search.cascade import DEFAULT_RANKER, DEFAULT_READER, NO_RANKER
 from ..search.document_index import DocumentIndex, as_paths
 from ..search.folders import check_documents_exist
+from ..serving.reader import Reader
 from ..storage.run_files import is_bundle
-
-if TYPE_CHECKING:
-    from ..serving.reader import Reader
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,14 +57,12 @@ class ReaderArguments:
         check_range(self, "max_windows", least=1)
         check_documents_exist(as_paths(self.documents))
 
-    def index(self, reader: "Reader") -> DocumentIndex:
-        """That of --documents."""
+    def index(self, reader: Reader) -> DocumentIndex:
+        """The index of --documents."""
         return reader.index(self.documents, self.encoding, self.exclude)
 
-    def load(self) -> "Reader":
+    def load(self) -> Reader:
         """The `Reader`. Unless it is a bundle, the process is first set up for torch."""
-        from ..serving.reader import Reader
-
         if self.reranker not in (None, NO_RANKER) or not is_bundle(Path(self.model)):
             if not find_spec("torch"):
                 raise InputError(f"{self.reranker or self.model} is no bundle, and torch is not installed here.")

@@ -1,27 +1,21 @@
-"""What the evaluation-only scripts do in place of combining: --summarize finished runs, or --score one file."""
+"""--summarize: the mean and the standard deviation of each score over finished runs, such as seeds."""
 
 import itertools
-import json
 import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ..command_line import Flags, build
+from ..command_line import Flags
 from ..data.examples import digest
-from ..data.formats import LayoutArguments
-from ..data.json_files import read_json
 from ..errors import InputError, counted, logger, some_of
 from ..files import escape_formula, write_csv, write_text
-from ..pages.formats import read_gold, read_predictions
-from ..pages.metrics import official_scores
-from ..postprocess.answered import score_file
-from ..postprocess.held_out import FEW_SHOT, HELD_OUT, joined_marks
+from ..postprocess.held_out import HELD_OUT, joined_marks, marks_if_held_out
 from ..reporting.latex import latex
 from ..reporting.tables import SPLIT_TITLES, Marks, Table, markdown
-from ..storage.run_directory import RunDirectory, read_finished
-from ..storage.saved_runs import SPLITS, check_directories
-from ..storage.upgrades import Record
+from ..storage.member_runs import check_directories
+from ..storage.run_directory import RunDirectory
+from ..storage.saved_run import SPLITS, SavedRun
 
 MEASURES = {"f1": "F1", "exact_match": "EM", "long_f1": "long F1", "short_f1": "short F1"}
 BASELINE = " (baseline)"
@@ -31,14 +25,25 @@ Scores = Mapping[str, Mapping[str, float]]
 """One run's figures, by the name of the row."""
 
 
-def summarize(directories: Sequence[str], output_dir: str | None, overwrite: bool) -> str:
-    """The tables as Markdown. With an `output_dir` they are also written there, in four formats."""
-    paths = [Path(name).expanduser() for name in directories]
-    if len({path.resolve() for path in paths}) < len(paths):
+@dataclass(frozen=True)
+class SummarizeArguments:
+    """The flag that only summarises runs."""
+
+    summarize: list[str] = field(
+        default_factory=list, metadata={"help": "Only give the mean and standard deviation over these finished runs."}
+    )
+
+
+def summarize(flags: Flags) -> str:
+    """The tables as Markdown. With --output_dir they are also written there, in four formats."""
+    directories, output_dir = flags["summarize"], flags.get("output_dir")
+    if flags.get("experts") or flags.get("readers"):
+        raise InputError("--summarize reads finished runs, and takes no --experts or --readers.")
+    saved = [SavedRun.open(name, must_be_run=True) for name in directories]
+    if len({run.path.resolve() for run in saved}) < len(saved):
         raise InputError("--summarize names one run twice, which would make the deviation look small.")
-    records = [read_finished(path) for path in paths]
-    runs = [_scores(path, record) for path, record in zip(paths, records, strict=True)]
-    _check_same_questions(paths, records, runs)
+    runs = list(map(_scores, saved))
+    _check_same_questions(saved, runs)
     models = [name for name in runs[0] if all(name in run for run in runs)]
     if not models:
         raise InputError("The runs have no row in common. Give the outputs of one and the same stage.")
@@ -46,7 +51,7 @@ def summarize(directories: Sequence[str], output_dir: str | None, overwrite: boo
         logger.warning(f"Rows that some runs lack are left out: {some_of(lacking)}.")
     marks = {
         model: {
-            prefix: joined_marks(record["marks"].get(model, {}).get(prefix, "") for record in records)
+            prefix: joined_marks(run.marks.get(model, {}).get(prefix, "") for run in saved)
             for prefix in _sizes(runs[0])
         }
         for model in models
@@ -58,7 +63,7 @@ def summarize(directories: Sequence[str], output_dir: str | None, overwrite: boo
         check_directories("--summarize", directories, output_dir)
         inputs, files = {"scores": digest(runs)}, ["results.md", "results.csv", "results.tex", "report.html"]
         with RunDirectory(Path(output_dir).expanduser(), "--summarize", {}, inputs, files) as directory:
-            if directory.begin(overwrite):
+            if directory.begin(flags.get("overwrite_output_dir", False)):
                 write_text(directory.work / "results.md", markdown(tables))
                 write_csv(directory.work / "results.csv", [HEADER, *rows], "utf-8-sig")
                 write_text(directory.work / "results.tex", latex(tables))
@@ -68,32 +73,30 @@ def summarize(directories: Sequence[str], output_dir: str | None, overwrite: boo
     return markdown(tables)
 
 
-def _check_same_questions(paths: Sequence[Path], records: Sequence[Record], runs: Sequence[Scores]) -> None:
+def _check_same_questions(saved: Sequence[SavedRun], scores: Sequence[Scores]) -> None:
     """An old ensemble whose members are gone has no fingerprints, and is known only by its questions' ids."""
-    for path, record, run in zip(paths, records, runs, strict=True):
-        if _sizes(run) != _sizes(runs[0]):
-            raise InputError(
-                f"{paths[0]} and {path} were scored on different datasets, or on different numbers of questions."
-            )
-        if record["arguments"].get("language") != records[0]["arguments"].get("language"):
-            raise InputError(f"{paths[0]} and {path} were scored with different --language flags.")
-        for dataset in (prefix.replace("_", "/", 1) for prefix in _sizes(run) if "_" in prefix):
-            pair = [each["scored_on"].get(dataset) for each in (records[0], record)]
+    for run, own in zip(saved, scores, strict=True):
+        both = f"{saved[0].path} and {run.path}"
+        if _sizes(own) != _sizes(scores[0]):
+            raise InputError(f"{both} were scored on different datasets, or on different numbers of questions.")
+        if run.flags.get("language") != saved[0].flags.get("language"):
+            raise InputError(f"{both} were scored with different --language flags.")
+        for dataset in (prefix.replace("_", "/", 1) for prefix in _sizes(own) if "_" in prefix):
+            pair: list[object] = [each.scored_on.get(dataset) for each in (saved[0], run)]
             if None in pair:
-                answers = (read_json(each / dataset / "predictions.json") for each in (paths[0], path))
+                answers = (each.read_json(f"{dataset}/predictions.json") for each in (saved[0], run))
                 pair = [
                     [row["example_id"] for row in each["predictions"]] if "predictions" in each else list(each)
                     for each in answers
                 ]
             if pair[0] != pair[1]:
-                raise InputError(f"{paths[0]} and {path} were scored on different questions in {dataset}.")
+                raise InputError(f"{both} were scored on different questions in {dataset}.")
 
 
-def _scores(path: Path, record: Record) -> Scores:
-    files = [file for split in SPLITS if (file := path / f"{split}_results.json").exists()]
-    scores = record.get("scores") or {"model": {key: value for file in files for key, value in read_json(file).items()}}
+def _scores(run: SavedRun) -> Scores:
+    scores = run.scores or {"model": run.read_json("eval_results.json") | run.read_json("predict_results.json")}
     if not _sizes(scores):
-        raise InputError(f"{path} has no scores. Run its stage with labelled --validation_file or --test_file.")
+        raise InputError(f"{run.path} has no scores. Run its stage with labelled --validation_file or --test_file.")
     return scores
 
 
@@ -123,7 +126,7 @@ def _tables(runs: Sequence[Scores], marks: Marks) -> tuple[list[Table], list[lis
                 if baseline
                 else ["", ""]
             )
-            own = "".join(mark for mark in marks[model][prefix] if mark == FEW_SHOT or not name.endswith(HELD_OUT))
+            own = marks_if_held_out(marks[model][prefix]) if name.endswith(HELD_OUT) else marks[model][prefix]
             for cells, figures in ((means[model], score), (gains[model], gain)):
                 cells.append(f"{' ± '.join(filter(None, figures))} {own}".rstrip())
             rows.append(
@@ -142,44 +145,3 @@ def _tables(runs: Sequence[Scores], marks: Marks) -> tuple[list[Table], list[lis
 def _mean_and_deviation(values: Sequence[float], form: str) -> list[str]:
     """The deviation is that of a sample, with n - 1, so one value has none."""
     return [f"{statistics.fmean(values):{form}}", f"{statistics.stdev(values):.2f}" if len(values) > 1 else ""]
-
-
-@dataclass(frozen=True)
-class ScoreArguments:
-    """The flags that only score a file."""
-
-    score: str = field(
-        default="", metadata={"help": "Only score this file of predictions, as the official script would."}
-    )
-    gold: str = field(default="", metadata={"help": "The labelled data that --score is checked against."})
-
-
-@dataclass(frozen=True)
-class SummarizeArguments:
-    """The flag that only summarises runs."""
-
-    summarize: list[str] = field(
-        default_factory=list, metadata={"help": "Only give the mean and standard deviation over these finished runs."}
-    )
-
-
-def did_side_job(flags: Flags, kind: str) -> bool:
-    """Do either job if the flags ask for it. `kind` is "questions" or "pages"."""
-    if bool(flags.get("score")) != bool(flags.get("gold")):
-        raise InputError("--score PREDICTIONS and --gold FILE go together.")
-    if flags.get("score"):
-        predictions, data = Path(flags["score"]), build(LayoutArguments, flags)
-        sources = data.resolve([flags["gold"]])
-        if kind == "pages":
-            gold = dict(page for source in sources for page in read_gold(source).items())
-            print(json.dumps(official_scores(read_predictions(predictions), gold)))
-            return True
-        if len(sources) > 1:
-            raise InputError(f"--gold takes one dataset, and {flags['gold']} holds {len(sources)}.")
-        data.check_language_names([sources[0].name])
-        print(json.dumps(score_file(predictions, data.read(sources[0])[0])))
-    elif flags.get("summarize"):
-        if flags.get("experts") or flags.get("readers"):
-            raise InputError("--summarize reads finished runs, and takes no --experts or --readers.")
-        print(summarize(flags["summarize"], flags.get("output_dir"), flags.get("overwrite_output_dir", False)), end="")
-    return bool(flags.get("score") or flags.get("summarize"))

@@ -36,12 +36,11 @@ from ..errors import (
 )
 from ..files import remove, write_json
 from ..models.model_flags import WindowArguments
-from ..pages.answered_pages import AnswerArguments
+from ..pages.answered_pages import ThresholdArguments
 from ..pages.page_splits import PageArguments
 from ..postprocess.decoding import DecodingArguments
 from ..reporting.sweep_results import SWEEP_FILES, Trial, best_first, write_trials
 from ..storage.lineage import INPUT_FLAGS
-from ..storage.run_directory import read_record, read_stored_json
 from ..storage.run_files import (
     ADAPTER_WEIGHTS,
     WEIGHT_FILES,
@@ -50,6 +49,8 @@ from ..storage.run_files import (
     remove_checkpoint,
     weights_fingerprint,
 )
+from ..storage.run_records import read_stored_json
+from ..storage.saved_run import SavedRun
 
 TRAINING_STAGES = ("multidataset", "expert", "distill")
 STAGES = (*TRAINING_STAGES, "ensemble", "quesbelm")
@@ -141,7 +142,7 @@ TRAINING_DATA_FLAGS = {"train_file", "max_train_samples", "columns", "blank_answ
 SCORING_FLAGS = {
     *(
         flag.name
-        for group in (DataArguments, WindowArguments, DecodingArguments, PageArguments, AnswerArguments)
+        for group in (DataArguments, WindowArguments, DecodingArguments, PageArguments, ThresholdArguments)
         for flag in fields(group)
     ),
     *("model_name_or_path", "model_revision", "trust_remote_code", "cache_dir", "precision", "use_cpu", "max_windows"),
@@ -153,7 +154,7 @@ class RefusedTrial(InputError):
 
 
 class FailedTrial(RefusedTrial):
-    """Its settings are at fault: the training has diverged, or the memory has run out."""
+    """A trial's settings are at fault: the training has diverged, or the memory has run out."""
 
 
 def run_sweep(arguments: SweepArguments) -> str:
@@ -304,18 +305,18 @@ def _inputs(arguments: SweepArguments) -> dict[str, str]:
                 with suppress(InputError):  # The stage says what is wrong with it.
                     found |= {str(each.location): source_fingerprint(each.location) for each in resolve_sources([word])}
             elif flag in MODEL_FLAGS and Path(word).is_dir():
-                found[word] = read_record(Path(word)).get("fingerprint") or weights_fingerprint(Path(word))
+                found[word] = SavedRun.open(word, may_be_unfinished=True).fingerprint or weights_fingerprint(Path(word))
     return found
 
 
 def _changed_input(
     arguments: SweepArguments, state: Mapping[str, Any], output: Path, trials: Sequence[Trial]
 ) -> str | None:
-    """An input that is not the same for all trials. Their own records also cover the Hub, and older sweeps."""
+    """An input that is not the same for all trials. Their own runs also cover the Hub, and older sweeps."""
     pairs = [(state["inputs"], _inputs(arguments))]
-    records = [read_record(output / trial.name) for trial in trials if trial.score is not None]
+    runs = [SavedRun.open(output / trial.name, may_be_unfinished=True) for trial in trials if trial.score is not None]
     splits = ("eval/",) if TRAINING_DATA_FLAGS & set(arguments.search) else ("eval/", "train/")
-    read = [{key: value for key, value in each["inputs"].items() if key.startswith(splits)} for each in records if each]
+    read = [{key: value for key, value in run.inputs.items() if key.startswith(splits)} for run in runs if run.stage]
     pairs += zip(read[:1], read[-1:], strict=True)
     return next((name for then, now in pairs for name in then | now if then.get(name) != now.get(name)), None)
 

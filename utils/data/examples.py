@@ -102,7 +102,7 @@ class QuestionSet:
 
 
 def fingerprint_of(examples: Iterable[Example]) -> str:
-    """That of a `QuestionSet` of these examples, which need not all be in memory."""
+    """The fingerprint of a `QuestionSet` of these examples, which need not all be in memory."""
     return digest((each.id, each.question, each.context, each.answers, each.spans) for each in examples)
 
 

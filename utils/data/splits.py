@@ -39,8 +39,8 @@ class DataArguments(LayoutArguments):
     )
     dataset_config_name: str | None = field(default=None, metadata={"help": "Its configuration."})
     max_train_samples: int | None = field(default=None, metadata={"help": "Questions drawn from each training set."})
-    max_eval_samples: int | None = field(default=None, metadata={"help": "Likewise from each validation set."})
-    max_predict_samples: int | None = field(default=None, metadata={"help": "Likewise from each test set."})
+    max_eval_samples: int | None = field(default=None, metadata={"help": "Questions drawn from each validation set."})
+    max_predict_samples: int | None = field(default=None, metadata={"help": "Questions drawn from each test set."})
     subset_seed: int = field(
         default=0, metadata={"help": "Seeds those draws, so that runs with any --seed score the same questions."}
     )

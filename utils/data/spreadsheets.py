@@ -101,7 +101,7 @@ def workbook_rows(stream: Any, path: Path, columns: Columns) -> Iterator[Located
 
 
 def _sheet(sheet: Any, path: Path, columns: Columns) -> list[tuple[str, list[Any]]]:
-    """Its rows from the header on; none if it has no header."""
+    """A sheet's rows from the header on; none if it has no header."""
     sheet.reset_dimensions()  # Some programs state a wrong size.
     rows = ((f"{path}, row {number}", [*map(_typed, cells)]) for number, cells in enumerate(sheet.iter_rows(), 1))
     header = next((row for row in itertools.islice(rows, ROWS_ABOVE_HEADER + 1) if is_header(row[1], columns)), None)

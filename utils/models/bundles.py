@@ -13,8 +13,8 @@ from ..data.examples import digest
 from ..errors import InputError, first_line, import_extra
 from ..files import file_hash
 from ..numerics import Floats
-from ..storage.run_directory import read_stored_json
 from ..storage.run_files import BUNDLE
+from ..storage.run_records import read_stored_json
 from ..storage.upgrades import upgrade_bundle
 from .batching import Batch, Collator
 from .inference import LogitsFunction
@@ -82,7 +82,7 @@ class BundledModel(RunningModel):
 
     @contextmanager
     def running(self) -> Iterator[LogitsFunction]:
-        """The graph."""
+        """The function that runs the graph."""
         yield self._logits_of
 
     def _logits_of(self, batch: Batch) -> tuple[Floats, Floats | None]:

@@ -18,7 +18,6 @@ from ..errors import DivergedError, InputError, first_line, is_out_of_memory, lo
 from ..numerics import Floats
 from ..pages.candidates import PageInput
 from ..storage.lineage import base_of, run_folder
-from ..storage.run_directory import read_record, read_record_if_any
 from ..storage.run_files import (
     ADAPTER_BASE,
     ADAPTER_CONFIG,
@@ -27,6 +26,7 @@ from ..storage.run_files import (
     refuse_bundle,
     weights_fingerprint,
 )
+from ..storage.saved_run import SavedRun
 from ..storage.upgrades import TOKEN_TYPES
 from .adapters import has_adapter, load_adapter, restore_adapter
 from .batching import Batch, Collator
@@ -80,7 +80,10 @@ class Checkpoint:
         return Collator(self.tokenizer.pad_token_id or 0, token_types, widths, every_occurrence)
 
     def to_int8(self, kind: type[Int8Linear | EvenedLinear] = Int8Linear) -> None:
-        """Quantise the model, or only even it out for that. After this it can neither be trained nor saved."""
+        """Convert to int8. With `EvenedLinear`, only rescale the channels, so that ONNX can quantise later.
+
+        After this the model can neither be trained nor saved.
+        """
         model = self.model.merge_and_unload() if has_adapter(self.model) else self.model  # It merges in place.
         quantize(model, encode_pairs(model, self.tokenizer, [PROBE]), kind)
 
@@ -100,7 +103,7 @@ def load_checkpoint(
     `shared` is given, which then keeps one copy of each base for all of its adapters.
     """
     name = arguments.model_name_or_path
-    read_record_if_any(Path(name))  # It refuses a run that has not finished.
+    SavedRun.open(name)  # It refuses a run that has not finished.
     refuse_bundle(Path(name))
     if not Path(name).is_dir() and (name.startswith((".", "/", "~")) or name.count("/") > 1):
         raise InputError(f"--model_name_or_path {name}: no such directory.")
@@ -230,7 +233,7 @@ def _load_adapted(
 
 def _check_nothing_is_dropped(name: str, config: Any, unused: Iterable[str], folder: Path) -> None:
     """Refuse a run's weights that the loaded class has no place for. Of a reader from elsewhere, only warn."""
-    is_ours = hasattr(config, TOKEN_TYPES) or read_record(run_folder(folder))
+    is_ours = hasattr(config, TOKEN_TYPES) or SavedRun.open(run_folder(folder), may_be_unfinished=True).stage
     dropped = sorted(key for key in unused if not key.startswith((HEAD, RELEVANCE)))  # Those two are loaded apart.
     remedy = "If the model has code of its own, pass --trust_remote_code."
     if dropped and is_ours:

@@ -9,7 +9,7 @@ from torch import nn
 
 from ..errors import InputError
 from ..storage.lineage import run_folder
-from ..storage.run_directory import read_record
+from ..storage.saved_run import SavedRun
 from ..storage.upgrades import TOKEN_TYPES, upgrade_inputs
 from .adapters import has_adapter
 from .batching import MODEL_INPUTS
@@ -59,7 +59,7 @@ def choose_inputs(model: Any, tokenizer: Any, folder: Path) -> None:
     if hasattr(model.config, TOKEN_TYPES):
         return
     setattr(model.config, TOKEN_TYPES, accepts_token_types(model, tokenizer))
-    if read_record(run_folder(folder)):
+    if SavedRun.open(run_folder(folder), may_be_unfinished=True).stage:
         upgrade_inputs(model.config, tokenizer)
 
 

@@ -20,7 +20,7 @@ PROBE = (
 
 
 class EvenedLinear(nn.Module):
-    """The same function as a linear layer, with its input's channels evened out so that they round well."""
+    """A linear layer with its input's channels evened out so that they round well."""
 
     def __init__(self, linear: nn.Linear, typical: Tensor) -> None:
         """`typical` holds some inputs, as (tokens, channels)."""

@@ -11,9 +11,8 @@ import torch
 from ..command_line import build
 from ..errors import InputError
 from ..search.cascade import DEFAULT_RANKER
-from ..storage.run_directory import read_finished, read_record_if_any
-from ..storage.run_files import weights_fingerprint
-from ..storage.saved_runs import SavedRun
+from ..storage.run_files import weight_files
+from ..storage.saved_run import SavedRun
 from ..storage.upgrades import has_weights, page_input_of
 from .adapters import using_adapter
 from .batching import CPU_MICRO_BATCH_TOKENS, INFERENCE_BATCH_SIZE
@@ -66,22 +65,20 @@ class LoadedRun(RunningModel):
         is_member: bool = True,
         ranks: bool = False,
     ) -> None:
-        self.run, self.path, self.record, self.flags, self.runtime = run, run.path, run.record, dict(run.flags), runtime
-        name, expected = run.name, run.record.get("weights_fingerprint") if is_member else None
-        self.reads_pages = ranks or self.record.get("kind") == "pages"
+        self.run, self.path, self.flags, self.runtime = run, run.path, dict(run.flags), runtime
+        name, expected = run.name, run.weights_fingerprint if is_member else ""
+        self.reads_pages = ranks or run.kind == "pages"
         self.window_settings = build(WindowArguments, self.flags)
-        if self.record and not weights_fingerprint(self.path):  # It saved logits for a model that is elsewhere.
+        if run.stage and not weight_files(self.path):  # It saved logits for a model that is elsewhere.
             if any(self.flags.get(flag) for flag in ("do_train", "average_with", "merge_adapter")):
                 raise InputError(f"The weights in {self.path} are gone. Its logits cannot answer new questions.")
-            name, expected = self.linked("model_name_or_path"), run.record["weights_fingerprint"]
+            name, expected = run.linked("model_name_or_path"), run.weights_fingerprint
         revision = self.flags.get("model_revision", runtime.revision or "main")
         model = ModelArguments(name, revision, runtime.trust_remote_code, runtime.cache_dir)
         self.checkpoint = load_checkpoint(
             model, 0, False, self.reads_pages, self.flags.get("page_input") or "candidates", bases, runtime.token
         )
-        if expected not in (None, self.checkpoint.fingerprint) and not has_weights(
-            self.checkpoint.folder, str(expected)
-        ):
+        if expected not in ("", self.checkpoint.fingerprint) and not has_weights(self.checkpoint.folder, expected):
             raise InputError(
                 f"The weights of {name} have changed since {run.name} was scored. Restore them, or run it again."
             )
@@ -96,15 +93,6 @@ class LoadedRun(RunningModel):
         if runtime.precision == "int8":
             self.checkpoint.to_int8()
         self.checkpoint.model.to(runtime.device)
-
-    def linked(self, flag: str) -> str:
-        """What a flag of the stage named, also after the folder of runs was moved.
-
-        A folder that was moved away from its model still finds it at the path that was given.
-        """
-        link = self.record.get("links", {}).get(flag)
-        beside = (self.path.resolve() / link).resolve() if link else None
-        return str(beside) if beside and (beside.is_dir() or not Path(self.flags[flag]).is_dir()) else self.flags[flag]
 
     @contextmanager
     def running(self) -> Iterator[LogitsFunction]:
@@ -126,13 +114,14 @@ class LoadedRun(RunningModel):
         """The run of --candidates_from, which must be as it was when it chose."""
         if not self.flags.get("candidates_from"):
             return None
-        path = Path(self.linked("candidates_from")).resolve()
-        record = read_finished(path)
-        if record["fingerprint"] != self.record["inputs"]["--candidates_from"]:
-            raise InputError(f"{path} has changed since it chose the candidates of {self.path}. Run that stage again.")
-        if path not in loaded:
-            loaded[path] = LoadedRun(SavedRun(str(path), record), self.runtime)
-        return loaded[path]
+        ranker = SavedRun.open(Path(self.run.linked("candidates_from")).resolve(), must_be_run=True)
+        if ranker.fingerprint != self.run.inputs["--candidates_from"]:
+            raise InputError(
+                f"{ranker.path} has changed since it chose the candidates of {self.path}. Run that stage again."
+            )
+        if ranker.path not in loaded:
+            loaded[ranker.path] = LoadedRun(ranker, self.runtime)
+        return loaded[ranker.path]
 
 
 def load_runs(members: Sequence[SavedRun], runtime: Runtime, are_members: bool) -> list[LoadedRun]:
@@ -146,10 +135,10 @@ def load_ranker(name: str, device: str | int | None, precision: str, hub: Mappin
     runtime = Runtime.choose("cpu", "auto", **hub) if precision == "int8" else Runtime.choose(device, precision, **hub)
     advice = f"Name one, such as {DEFAULT_RANKER}, or search by BM25 alone with --reranker none."
     try:
-        ranker = LoadedRun(SavedRun(name, read_record_if_any(Path(name))), runtime, is_member=False, ranks=True)
+        ranker = LoadedRun(SavedRun.open(name), runtime, is_member=False, ranks=True)
     except InputError as error:
         raise InputError(f"The ranker is no cross-encoder that can be loaded. {error} {advice}") from None
     is_cross_encoder = getattr(ranker.checkpoint.model.config, "answer_evidence", None) == "relevance"
-    if not is_cross_encoder and ranker.record.get("kind") != "pages":
+    if not is_cross_encoder and ranker.run.kind != "pages":
         raise InputError(f"{name} is no cross-encoder. {advice}")
     return ranker

@@ -9,9 +9,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ..data.examples import Example, QuestionSet
+import numpy as np
+
+from ..data.examples import AnswerType, Example, QuestionSet
 from ..errors import InputError
+from ..numerics import Floats
 from ..pages.candidates import PageInput
+from ..pages.probabilities import answer_log_odds
 from ..storage.logits import DatasetLogits
 from .batching import Collator
 from .inference import LogitsFunction, by_question, window_outputs
@@ -77,3 +81,8 @@ class RunningModel(ABC):
         with self.running() as logits_of:
             outputs = window_outputs(logits_of, windows, _while_wanted(self.batches(windows)), self.collator.arrays)
             return by_question(windows, dict(outputs))
+
+    def relevance(self, question: str, texts: Sequence[str]) -> Floats:
+        """For a ranker: the log-odds that each text answers the question."""
+        candidates = [Example("", question, text, answer_type=AnswerType.NONE) for text in texts]
+        return np.array([answer_log_odds(row) for row in self.logits(candidates).rows])

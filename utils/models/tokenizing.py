@@ -42,7 +42,7 @@ class PlainTokenizer:
 
     @classmethod
     def of(cls, tokenizer: Any) -> "PlainTokenizer":
-        """That of a transformers tokenizer."""
+        """Take what is needed from a transformers tokenizer."""
         pads_left = tokenizer.padding_side == "left"
         return cls(definition_for_plain_text(tokenizer), tokenizer.unk_token_id, tokenizer.cls_token_id, pads_left)
 

@@ -60,7 +60,7 @@ class Windower:
         self.question_limit = min(settings.max_query_length or half, max(half, spare - self._least_step))
 
     def count(self, question: str) -> int:
-        """A question's tokens."""
+        """How many tokens a question has."""
         return len(self._backend().encode(question, add_special_tokens=False))
 
     def check_question(self, question: str, place: str) -> None:

@@ -27,8 +27,7 @@ from ..models.checkpoints import (
 from ..models.families import from_pretrained
 from ..models.hardware import attention_for_any_length, on_cpu
 from ..models.model_flags import ModelArguments
-from ..storage.run_files import is_bundle
-from ..storage.saved_runs import DEFINITION
+from ..storage.run_files import DEFINITION, is_bundle
 from .pipeline_scores import ReadWindow, pipeline_answers
 
 Pair = tuple[str, str]
@@ -39,7 +38,7 @@ ANSWER_OPTIONS = ("top_k", "max_answer_len", "handle_impossible_answer", "align_
 
 
 def call_options(keywords: Mapping[str, Any]) -> dict[str, Any]:
-    """Those of the keywords that change the result. Others are ignored, as `max_question_len` and `padding` were."""
+    """The keywords that change the result. Others are ignored, as `max_question_len` and `padding` were."""
     options = {name: keywords[name] for name in (*WINDOW_OPTIONS, *ANSWER_OPTIONS) if keywords.get(name) is not None}
     if keywords.get("topk") is not None and "top_k" not in options:
         warnings.warn("Write top_k in place of topk.", UserWarning, stacklevel=3)
@@ -192,7 +191,7 @@ class QuestionAnsweringPipeline:
 
     @property
     def dtype(self) -> torch.dtype:
-        """That of the model's weights."""
+        """The type of the model's weights."""
         return self.model.dtype
 
     def __call__(self, *values: Any, **keywords: Any) -> Any:
@@ -208,7 +207,7 @@ class QuestionAnsweringPipeline:
         return list(answers) if isinstance(inputs, list) else answers
 
     def predict(self, X: Any) -> Any:
-        """The same as a call, under scikit-learn's name."""
+        """Call the pipeline, by scikit-learn's name for that."""
         return self(X)
 
     transform = predict

@@ -22,7 +22,7 @@ PageScorer = Callable[[Mapping[str, Answer], Mapping[str, Annotations]], dict[st
 
 
 @dataclass(frozen=True)
-class AnswerArguments:
+class ThresholdArguments:
     """The flags that say when a page is answered."""
 
     threshold_search: ThresholdSearch = field(
@@ -38,7 +38,9 @@ class AnswerArguments:
     long_threshold: float | None = field(
         default=None, metadata={"help": "For pages: abstain below this. If not given, it is fitted on validation."}
     )
-    short_threshold: float | None = field(default=None, metadata={"help": "Likewise for short answers."})
+    short_threshold: float | None = field(
+        default=None, metadata={"help": "For pages: abstain from a short answer below this."}
+    )
 
     def __post_init__(self) -> None:
         check_range(self, "long_threshold", "short_threshold", least=0, most=1)
@@ -51,26 +53,28 @@ class AnsweredPages:
     name: str
     pages: Sequence[ReadPage]
     ranked: Sequence[list[tuple[ReadCandidate, Answer, str]]]
-    leads: Sequence[Thresholds] = ()  # Cross-validated: how far the whole fit's thresholds lie above each page's own.
+    threshold_shifts: Sequence[Thresholds] = ()  # For each page, the final thresholds minus its fold's.
 
     def against_thresholds(self) -> list[Answer]:
-        """The `answers`, with their scores moved by any `leads`, so that one pair of thresholds applies to all."""
-        if not self.leads:
+        """The `answers`, with their scores shifted so that the final thresholds decide as each fold's would."""
+        if not self.threshold_shifts:
             return self.answers
         return [
-            answer._replace(long_score=answer.long_score + lead["long"], short_score=answer.short_score + lead["short"])
-            for answer, lead in zip(self.answers, self.leads, strict=True)
+            answer._replace(
+                long_score=answer.long_score + shift["long"], short_score=answer.short_score + shift["short"]
+            )
+            for answer, shift in zip(self.answers, self.threshold_shifts, strict=True)
         ]
 
     @property
     def passage_keys(self) -> list[str]:
-        """Those of its pages."""
+        """The `passage_key` of each page."""
         return [page.passage_key or page.fingerprint for page in self.pages]
 
     def take(self, mask: Sequence[bool]) -> "AnsweredPages":
         """The pages for which the mask is true."""
         pages, ranked = list(compress(self.pages, mask)), list(compress(self.ranked, mask))
-        return AnsweredPages(self.name, pages, ranked, list(compress(self.leads, mask)))
+        return AnsweredPages(self.name, pages, ranked, list(compress(self.threshold_shifts, mask)))
 
     @property
     def labelled(self) -> bool:
@@ -99,7 +103,7 @@ def outcomes(datasets: Sequence[AnsweredPages], kind: str) -> list[Outcome]:
     ]
 
 
-def choose_thresholds(validation: Sequence[AnsweredPages], settings: AnswerArguments) -> Thresholds:
+def choose_thresholds(validation: Sequence[AnsweredPages], settings: ThresholdArguments) -> Thresholds:
     """The user's thresholds; else those fitted on the validation pages together; else one half."""
     thresholds = {}
     for kind in JUDGES:

@@ -11,8 +11,8 @@ from ..errors import InputError
 from ..files import ParquetFormat, Rows
 from ..numerics import Floats
 from ..storage.logits import QuestionLogits
-from ..storage.run_directory import check_weights_beside, read_finished
 from ..storage.run_files import check_weights
+from ..storage.saved_run import SavedRun
 from .page import Page
 from .page_logits import PageLogits, ReadPage
 from .probabilities import type_probabilities
@@ -64,19 +64,17 @@ class CandidateScores:
     """1 - P(none) for the candidates of every page that the finished run in `directory` has read."""
 
     def __init__(self, directory: Path) -> None:
-        self.directory = directory
-        record = read_finished(directory)
-        self.fingerprint = record["fingerprint"]
-        files: Sequence[str] = record.get("score_files", [])
-        if not files:
+        run = SavedRun.open(directory, must_be_run=True)
+        self.directory, self.fingerprint = directory, run.fingerprint
+        if not run.score_files:
             raise InputError(f"{directory} has no candidate scores. Run run_expert.py on pages, with --score_file.")
         self._pages: dict[str, dict[str, Floats]] = {}
-        for path in (directory / name for name in files):
+        for path in (directory / name for name in run.score_files):
             with FORMAT.read(path) as (metadata, batches):
-                check_weights(directory, record["weights_fingerprint"], path, metadata["weights_fingerprint"])
+                check_weights(directory, run.weights_fingerprint, path, metadata["weights_fingerprint"])
                 for batch in batches:
                     self._add(batch)
-        check_weights_beside(directory, record["weights_fingerprint"])
+        run.check_weights_beside()
 
     def _add(self, batch: pa.RecordBatch) -> None:
         for page_id, fingerprint, cell in zip(*(batch[name] for name in FORMAT.schema.names), strict=True):

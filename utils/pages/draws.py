@@ -1,6 +1,7 @@
 """Which candidates of a page are trained on, and which are read."""
 
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,9 +10,10 @@ from ..data.examples import Example
 from ..numerics import Floats, Ints
 from .cache import PageSet
 from .candidate_scores import CandidateScores, GuessedScores
-from .candidates import PageInput
-from .page import Page, first_paragraph, training_answer
-from .page_logits import ReadPage, prepare_page
+from .candidates import WHOLE_PAGE, OpenPage, PageInput
+from .layout import ADDED
+from .page import Answer, Page, first_paragraph, outline_of, training_answer
+from .page_logits import ReadCandidate, ReadPage
 
 # Keeps a draw possible on a page whose candidates the ranker all gave 0.
 LEAST_WEIGHT = 1e-12
@@ -45,7 +47,7 @@ class Selection:
         return self.by(page, self.scores.of(page) if self.scores else None)
 
     def by(self, page: Page, scores: Floats | None) -> list[int]:
-        """The same, given a score for each candidate in place of the stored ones."""
+        """The indices of the candidates that are considered, given a score for each in place of the stored ones."""
         allowed = np.flatnonzero(page.top_level) if self.top_level_only else np.arange(len(page.candidates))
         if scores is None:
             return allowed.tolist()
@@ -53,6 +55,33 @@ class Selection:
         if self.keeps_first_paragraph and (first := first_paragraph(page, page.text.split(" "))) >= 0:
             kept.add(first)
         return sorted(kept)
+
+
+def prepare_page(
+    page: Page, chosen: Iterable[int], page_input: PageInput, cut_scores: Floats | None = None
+) -> tuple[ReadPage, list[Example]]:
+    """The chosen candidates, or else the whole page, as they are stored and as a model reads them."""
+    opened, candidates, examples = OpenPage(page, page_input), [], []
+    for index in [WHOLE_PAGE] if page_input == "whole" else chosen:
+        example, numbers = opened.example(index, Answer())
+        word_bytes = page.token_bytes[numbers] if len(page.token_bytes) else np.full((len(numbers), 2), -1)
+        word_places = np.column_stack([numbers, word_bytes]).astype(np.int32)
+        word_places[word_places[:, 0] == ADDED] = ADDED
+        score = None if cut_scores is None or np.isnan(cut_scores[index]) else float(cut_scores[index])
+        candidates.append(ReadCandidate(index, opened.place(index), example.context, word_places, score))
+        examples.append(example)
+    outline = outline_of(page, opened.tokens, opened.headings)
+    read = ReadPage(
+        page.id,
+        page.question,
+        page.fingerprint,
+        len(page.candidates),
+        page.annotations,
+        candidates,
+        outline,
+        page.passage_key,
+    )
+    return read, examples
 
 
 class TrainingDraw:

@@ -6,8 +6,8 @@
 Both are fitted by maximum likelihood under a Gaussian prior, so they are confidences that a threshold can use.
 """
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -19,9 +19,6 @@ from .metrics import judge_short
 from .page import gold_has_long
 from .page_logits import ReadCandidate, ReadPage
 from .probabilities import SHORT_TYPES, StackedPage, Weights, short_answer
-
-if TYPE_CHECKING:
-    from .stack import Stack
 
 # Each feature's prior mean. Features are scaled so that a weight of 1 is a large one.
 CANDIDATE_FEATURES = {
@@ -42,18 +39,18 @@ PRIOR_SPREAD = 1.0
 LOG_ODDS_SCALE = 4
 
 
-def learned_long_scores(stacked: StackedPage, stack: "Stack") -> Floats:
+def learned_long_scores(stacked: StackedPage, numbers: Mapping[str, Any]) -> Floats:
     """The chance that each candidate is the long answer."""
-    weights = [*(stack.numbers["long"][name] for name in CANDIDATE_FEATURES), *stack.numbers["readers"]]
+    weights = [*(numbers["long"][name] for name in CANDIDATE_FEATURES), *numbers["readers"]]
     return softmax(np.append(candidate_features(stacked) @ np.array(weights), 0.0))[:-1]
 
 
 def learned_short_score(
-    stacked: StackedPage, number: int, stack: "Stack", long_score: float, probability: float
+    stacked: StackedPage, number: int, numbers: Mapping[str, Any], readers: Weights, probability: float
 ) -> float:
-    """The chance that a candidate's short answer is right too. It has this `probability` within the candidate."""
-    weights = np.array([stack.numbers["short"][name] for name in SPAN_FEATURES])
-    return float(long_score * sigmoid(_span_features(stacked, number, stack.weights, probability) @ weights))
+    """The chance that a right candidate's short answer is right too. It has this `probability` within the candidate."""
+    weights = np.array([numbers["short"][name] for name in SPAN_FEATURES])
+    return float(sigmoid(_span_features(stacked, number, readers, probability) @ weights))
 
 
 def candidate_features(stacked: StackedPage) -> Floats:
@@ -61,7 +58,11 @@ def candidate_features(stacked: StackedPage) -> Floats:
     page = stacked.page
     readers = log_odds(1 - stacked.types[:, :, AnswerType.NONE]) / LOG_ODDS_SCALE
     cut_scores = [candidate.cut_score for candidate in page.candidates]
-    ranker = log_odds([score or 0.0 for score in cut_scores]) / LOG_ODDS_SCALE * any(cut_scores)
+    ranker = (
+        log_odds([score or 0.0 for score in cut_scores]) / LOG_ODDS_SCALE
+        if any(cut_scores)
+        else np.zeros(len(cut_scores))
+    )
     rows = [
         (1.0, score, score - ranker.max(), *_place_features(page, candidate))
         for candidate, score in zip(page.candidates, ranker, strict=True)
@@ -93,7 +94,7 @@ def _span_features(stacked: StackedPage, number: int, weights: Weights, probabil
     return np.array([1.0, log_odds(probability) / LOG_ODDS_SCALE, short_type, is_table])
 
 
-def fit_learned(pages: Sequence[StackedPage], stack: "Stack") -> dict[str, Any]:
+def fit_learned(pages: Sequence[StackedPage], weights: Weights, max_words: int) -> dict[str, Any]:
     """Fit both parts on labelled pages. Where the cut has lost the gold candidate, "none" is right."""
     if any(stacked.page.is_whole for stacked in pages):
         raise InputError("--method learned weighs candidates, and this model reads whole pages.")
@@ -106,10 +107,10 @@ def fit_learned(pages: Sequence[StackedPage], stack: "Stack") -> dict[str, Any]:
         ]
         choices.append((candidate_features(stacked), np.array(right, dtype=bool)))
         for number in np.flatnonzero(right).tolist():
-            answer, _, probability = short_answer(stacked, number, stack.weights, stack.settings.max_answer_length)
-            features = _span_features(stacked, number, stack.weights, probability)
+            answer, _, probability = short_answer(stacked, number, weights, max_words)
+            features = _span_features(stacked, number, weights, probability)
             spans.append((features[None], np.array([judge_short(answer, gold).correct])))
-    readers = len(stack.weights.types)
+    readers = len(weights.types)
     long = fit_choices(choices, np.array([*CANDIDATE_FEATURES.values(), *[READERS_PRIOR / readers] * readers])).tolist()
     short = fit_choices(spans, np.array(list(SPAN_FEATURES.values()))).tolist()
     return {

@@ -1,7 +1,7 @@
 """Saved logits for pages: the usual file, with a row for each candidate read, and `pages.parquet` beside it."""
 
 import itertools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -9,15 +9,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ..data.examples import Example
 from ..errors import InputError
 from ..files import ParquetFormat, Rows
-from ..numerics import Floats, Ints
+from ..numerics import Ints
 from ..storage.logits import DatasetLogits, QuestionLogits
 from .cache import ANNOTATIONS, PLACE
-from .candidates import WHOLE_PAGE, OpenPage, PageInput
-from .layout import ADDED
-from .page import Annotations, Answer, Outline, Page, Place, outline_of, pack_annotations, unpack_annotations
+from .candidates import WHOLE_PAGE
+from .page import Annotations, Outline, Place, pack_annotations, unpack_annotations
 
 PAGES_FILE = "pages.parquet"
 ROWS_HELD = 16  # While a file is read. As Python objects, a row takes ten times its stored size.
@@ -80,33 +78,6 @@ class ReadPage:
         return any(candidate.index == WHOLE_PAGE for candidate in self.candidates)
 
 
-def prepare_page(
-    page: Page, chosen: Iterable[int], page_input: PageInput, cut_scores: Floats | None = None
-) -> tuple[ReadPage, list[Example]]:
-    """The chosen candidates, or else the whole page, as they are stored and as a model reads them."""
-    opened, candidates, examples = OpenPage(page, page_input), [], []
-    for index in [WHOLE_PAGE] if page_input == "whole" else chosen:
-        example, numbers = opened.example(index, Answer())
-        word_bytes = page.token_bytes[numbers] if len(page.token_bytes) else np.full((len(numbers), 2), -1)
-        word_places = np.column_stack([numbers, word_bytes]).astype(np.int32)
-        word_places[word_places[:, 0] == ADDED] = ADDED
-        score = None if cut_scores is None or np.isnan(cut_scores[index]) else float(cut_scores[index])
-        candidates.append(ReadCandidate(index, opened.place(index), example.context, word_places, score))
-        examples.append(example)
-    outline = outline_of(page, opened.tokens, opened.headings)
-    read = ReadPage(
-        page.id,
-        page.question,
-        page.fingerprint,
-        len(page.candidates),
-        page.annotations,
-        candidates,
-        outline,
-        page.passage_key,
-    )
-    return read, examples
-
-
 @dataclass(frozen=True)
 class PageLogits:
     """One model's output for a set of pages. `logits` has the pages' candidates in order."""
@@ -116,7 +87,6 @@ class PageLogits:
 
     @property
     def name(self) -> str:
-        """The dataset's name."""
         return self.logits.questions.name
 
     def by_page(self) -> Iterator[tuple[ReadPage, Sequence[QuestionLogits]]]:

@@ -5,7 +5,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from ..errors import InputError, logger
-from ..storage.saved_runs import SPLITS, SavedRun, check_has_dataset, check_same_items, open_saved_runs
+from ..storage.member_runs import check_has_dataset, check_same_items, open_saved_runs
+from ..storage.saved_run import SPLITS, SavedRun
 from .page_logits import PageLogits, ReadPage, read_page_logits
 from .probabilities import StackedPage, stack_pages
 from .streams import stream_pages
@@ -41,7 +42,7 @@ class ReaderLogits:
         return cls(runs, {split: {name: read(split, name) for name in runs[0].datasets[split]} for split in SPLITS})
 
     def only(self, numbers: Sequence[int]) -> "ReaderLogits":
-        """Those of some of the readers, still on the candidates of all."""
+        """The logits of some of the readers, still on the candidates of all."""
 
         def cut(stacked: StackedPage) -> StackedPage:
             logits = [[rows[number] for number in numbers] for rows in stacked.logits]
@@ -76,7 +77,7 @@ class ReaderLogits:
 
 
 def _stream(run: SavedRun, split: str, name: str) -> Iterator[PageLogits]:
-    return stream_pages(run.path / split / name, run.record["weights_fingerprint"])
+    return stream_pages(run.path / split / name, run.weights_fingerprint)
 
 
 def _stacked(runs: Sequence[SavedRun], split: str, name: str) -> list[StackedPage]:

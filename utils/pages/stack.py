@@ -15,26 +15,35 @@ from ..command_line import build
 from ..data.examples import AnswerType, context_folds
 from ..errors import InputError, check_range
 from ..numerics import Floats, cross_validate
-from ..postprocess.base import Answers, Combiner
-from ..storage.run_directory import read_stored_json
-from ..storage.saved_runs import FORMAT_VERSION, SPLITS, SavedRun, flags_of_members
-from .answered_pages import AnswerArguments, AnsweredPages, Thresholds, choose_thresholds, score_pages, write_page_split
+from ..postprocess.base import Combiner, ModelAnswers
+from ..storage.definitions import DEFINITION_FORMAT
+from ..storage.member_runs import flags_of_members
+from ..storage.run_records import read_stored_json
+from ..storage.saved_run import SPLITS, SavedRun
+from .answered_pages import (
+    AnsweredPages,
+    ThresholdArguments,
+    Thresholds,
+    choose_thresholds,
+    score_pages,
+    write_page_split,
+)
 from .learned import fit_learned, learned_long_scores, learned_short_score
 from .page import Answer
 from .page_logits import PageLogits, ReadCandidate
 from .probabilities import (
     SHORT_TYPES,
-    Ranked,
+    RankedAnswers,
     StackedPage,
     Weights,
     choose_weights,
     gold_likelihoods,
-    rank_whole_page,
     short_answer,
     stack_pages,
     without_logits,
 )
 from .reader_logits import ReaderLogits
+from .whole_page import rank_whole_page
 
 
 def average_long_scores(stacked: StackedPage, stack: "Stack") -> Floats:
@@ -61,12 +70,18 @@ class Stacking(NamedTuple):
 
 STACKINGS = {
     "average": Stacking(average_long_scores),
-    "learned": Stacking(learned_long_scores, learned_short_score, fit_learned),
+    "learned": Stacking(
+        lambda stacked, stack: learned_long_scores(stacked, stack.numbers),
+        lambda stacked, number, stack, long_score, probability: (
+            long_score * learned_short_score(stacked, number, stack.numbers, stack.weights, probability)
+        ),
+        lambda pages, stack: fit_learned(pages, stack.weights, stack.settings.max_answer_length),
+    ),
 }
 
 
 @dataclass(frozen=True)
-class StackingArguments(AnswerArguments):
+class StackingArguments(ThresholdArguments):
     """The flags that say how the readers' logits become answers."""
 
     weights: list[float] = field(
@@ -98,7 +113,7 @@ class StackingArguments(AnswerArguments):
 class Stack(Combiner):
     """Answers pages from the logits of its members. `settings` are as they were asked for."""
 
-    KIND, ROW, PLAIN, RIVALS = "pages", "stack", "average", ("average",)
+    KIND, ROW, PLAIN, COMPARED_METHODS = "pages", "stack", "average", ("average",)
 
     method: str = PLAIN
     settings: StackingArguments = field(default_factory=StackingArguments)
@@ -125,7 +140,7 @@ class Stack(Combiner):
         by_id = {
             (stacked.page.id, stacked.page.fingerprint): stack for stacked, stack in zip(pages, by_page, strict=True)
         }
-        return replace(whole, folds=by_id, flattered=["predict"] if any(folds) else SPLITS)
+        return replace(whole, folds=by_id, splits_not_cross_validated=["predict"] if any(folds) else SPLITS)
 
     def _fitted(self, pages: Sequence[StackedPage]) -> Self:
         count, fit = max(len(self.members), 1), STACKINGS[self.method].fit
@@ -142,7 +157,7 @@ class Stack(Combiner):
         answered = AnsweredPages("", [stacked.page for stacked in pages], [stack.rank(stacked, 1) for stacked in pages])
         return replace(stack, thresholds=choose_thresholds([answered] if pages else [], self.settings))
 
-    def rank(self, stacked: StackedPage, count: int) -> Ranked:
+    def rank(self, stacked: StackedPage, count: int) -> RankedAnswers:
         """The `count` best answers to one page, whatever the thresholds say."""
         stacking, max_words = STACKINGS[self.method], self.settings.max_answer_length
         if stacked.answered is not None:
@@ -163,7 +178,7 @@ class Stack(Combiner):
         alone = Stack(settings=self.settings)
         return [without_logits(each, alone.rank(each, self.settings.n_best_size)) for each in stack_pages([logits])]
 
-    def predict(self, logits: ReaderLogits) -> Answers:
+    def predict(self, logits: ReaderLogits) -> ModelAnswers:
         """Answer and score every dataset. Validation pages that it was fitted on are cross-validated."""
 
         datasets = self.in_members_order(logits).datasets
@@ -172,12 +187,14 @@ class Stack(Combiner):
             pages, folds = datasets[split][name], self.folds if split == "eval" else {}
             fits = [folds.get((stacked.page.id, stacked.page.fingerprint), self) for stacked in pages]
             ranked = [fit.rank(stacked, self.settings.n_best_size) for stacked, fit in zip(pages, fits, strict=True)]
-            leads = [{kind: self.thresholds[kind] - own for kind, own in fit.thresholds.items()} for fit in fits]
-            return AnsweredPages(name, [stacked.page for stacked in pages], ranked, leads)
+            threshold_shifts = [
+                {kind: self.thresholds[kind] - own for kind, own in fit.thresholds.items()} for fit in fits
+            ]
+            return AnsweredPages(name, [stacked.page for stacked in pages], ranked, threshold_shifts)
 
         return self._scored({split: [answer(split, name) for name in datasets[split]] for split in SPLITS})
 
-    def first_paragraphs(self, logits: ReaderLogits) -> Answers:
+    def first_paragraphs(self, logits: ReaderLogits) -> ModelAnswers:
         """The trivial baseline, which always gives a page's first paragraph, and the readers' short answer in it."""
         answered = {
             split: [
@@ -186,9 +203,9 @@ class Stack(Combiner):
             ]
             for split in SPLITS
         }
-        return Stack(flattered=())._scored(answered)
+        return Stack(splits_not_cross_validated=())._scored(answered)
 
-    def _first_paragraph(self, stacked: StackedPage) -> Ranked:
+    def _first_paragraph(self, stacked: StackedPage) -> RankedAnswers:
         outline, read = stacked.page.outline, stacked.page.candidates
         # Format 1 knows only the candidates that were read.
         first_read = next((candidate.index for candidate in read if candidate.context.startswith("<P> ")), -1)
@@ -203,13 +220,13 @@ class Stack(Combiner):
         )
         return [(unread, Answer(unread.place, long_score=1.0), "")]
 
-    def _scored(self, answered: Mapping[str, Sequence[AnsweredPages]]) -> Answers:
+    def _scored(self, answered: Mapping[str, Sequence[AnsweredPages]]) -> ModelAnswers:
         figures = (self.score(split, answered[split]) for split in SPLITS if answered[split])
-        return Answers(self, answered, {key: value for own in figures for key, value in own.items()})
+        return ModelAnswers(self, answered, {key: value for own in figures for key, value in own.items()})
 
     @classmethod
     def of(cls, definition: Mapping[str, Any]) -> Self:
-        """The reverse of `definition`."""
+        """The stack that an ensemble.json or a bundle defines."""
         method = cls.PLAIN if definition["method"] == "stack" else definition["method"]
         settings = build(StackingArguments, {**definition, "weights": [], "word_weights": []})
         weights = Weights(*(np.array(definition[key], dtype=float) for key in ("weights", "word_weights")))
@@ -221,11 +238,11 @@ class Stack(Combiner):
     @classmethod
     def given(cls, file: str, logits: ReaderLogits, settings: StackingArguments) -> Self:
         """A stack of these readers with the numbers of another's ensemble.json. The user's thresholds go first."""
-        definition = read_stored_json(Path(file).expanduser(), FORMAT_VERSION)
+        definition = read_stored_json(Path(file).expanduser(), DEFINITION_FORMAT)
         if len(definition.get("word_weights", ())) != len(logits.runs):
             raise InputError(f"{file} is not the ensemble.json of a stack of {len(logits.runs)} readers.")
         fitted_for = [member["weights_fingerprint"] for member in definition.get("members", ())]
-        readers = [run.record["weights_fingerprint"] for run in logits.runs]
+        readers = [run.weights_fingerprint for run in logits.runs]
         if fitted_for != readers and sorted(fitted_for) == sorted(readers):
             raise InputError(f"{file} has these readers in another order. Give them to --readers in that one.")
         if settings.weights or settings.word_weights:
@@ -252,12 +269,14 @@ class Stack(Combiner):
         """The figures of some of its answers."""
         return score_pages(datasets, split, self.thresholds)
 
-    def write(self, directory: Path, split: str, answers: Answers) -> None:
+    def write(self, directory: Path, split: str, answers: ModelAnswers) -> None:
         """Write a split's predictions, n-best lists and scores."""
         write_page_split(directory, split, answers.answered[split], answers.results_of(split), self.thresholds)
 
-    def rival(self, logits: ReaderLogits, method: str | None = None, flags: Mapping[str, Any] | None = None) -> Answers:
-        """The best answers of other runs or another method, fitted with these settings or else with those `flags`."""
+    def fit_and_predict(
+        self, logits: ReaderLogits, method: str | None = None, flags: Mapping[str, Any] | None = None
+    ) -> ModelAnswers:
+        """Fit on these logits, and answer them. The method and the settings are its own, unless they are given."""
         settings, method = (
             replace(build(StackingArguments, flags) if flags else self.settings, n_best_size=1),
             method or self.method,
@@ -270,11 +289,11 @@ class Stack(Combiner):
                 settings = replace(settings, threshold_search="exact")
         return self.fit(method, logits, settings).predict(logits)
 
-    def rival_run(self, logits: ReaderLogits, run: SavedRun) -> Answers:
-        """Its logits are streamed, and only its best answers are kept in memory."""
+    def predict_run(self, logits: ReaderLogits, run: SavedRun) -> ModelAnswers:
+        """The answers of a run that is no member. Its logits are streamed, and only the best answers are kept."""
         best = replace(self, settings=replace(self.settings, n_best_size=1))
-        return self.rival(logits.of_others([run], best.answers_only), self.PLAIN)
+        return self.fit_and_predict(logits.of_others([run], best.answers_only), self.PLAIN)
 
-    def without_each(self, logits: ReaderLogits) -> list[Answers]:
+    def without_each(self, logits: ReaderLogits) -> list[ModelAnswers]:
         """Numbers that were only given cannot be fitted again for fewer readers."""
         return super().without_each(logits) if self.folds or self.settings.weights else []

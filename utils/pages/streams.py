@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from ..data.examples import QuestionSet
+from ..data.examples import Example, QuestionSet, fingerprint_of
 from ..errors import InputError
 from ..storage import logits as logits_file
 from ..storage.logits import LOGITS_FILE, DatasetLogits, logits_metadata, logits_rows, stream_logits
@@ -16,28 +16,29 @@ from .candidate_scores import SCORES_FILE, score_rows, weights_of_shard
 from .page_logits import PAGES_FILE, ROWS_HELD, PageLogits, check_same_run, page_rows, read_page
 
 
-def write_shards(folder: Path, shards: Iterable[PageLogits], questions_fingerprint: str, weights: str) -> None:
+def write_shards(folder: Path, shards: Iterable[PageLogits], weights: str) -> None:
     """Save a dataset's logits, its pages and, unless those are read whole, its candidates' scores."""
     shards = iter(shards)
     first = next(shards)
-    header = DatasetLogits(first.logits.questions, [], weights)
+    of_logits, of_pages = logits_metadata(DatasetLogits(first.logits.questions, [], weights)), dict[str, str]()
     has_scores = not any(page.is_whole for page in first.pages)
     with ExitStack() as files:  # They are closed in reverse, so logits are there only if the others are.
-        add_logits = files.enter_context(
-            logits_file.FORMAT.writing(folder / LOGITS_FILE, logits_metadata(header, questions_fingerprint))
-        )
-        add_pages = files.enter_context(
-            pages_file.FORMAT.writing(folder / PAGES_FILE, {"questions_fingerprint": questions_fingerprint})
-        )
+        add_logits = files.enter_context(logits_file.FORMAT.writing(folder / LOGITS_FILE, of_logits))
+        add_pages = files.enter_context(pages_file.FORMAT.writing(folder / PAGES_FILE, of_pages))
         if has_scores:
             add_scores = files.enter_context(
                 scores_file.FORMAT.writing(folder / SCORES_FILE, {"weights_fingerprint": weights})
             )
-        for shard in itertools.chain([first], shards):
-            add_logits(logits_rows(shard.logits))
-            add_pages(page_rows(shard))
-            if has_scores:
-                add_scores(score_rows(shard))
+
+        def written() -> Iterator[Example]:
+            for shard in itertools.chain([first], shards):
+                add_logits(logits_rows(shard.logits))
+                add_pages(page_rows(shard))
+                if has_scores:
+                    add_scores(score_rows(shard))
+                yield from shard.logits.questions.examples
+
+        of_logits["questions_fingerprint"] = of_pages["questions_fingerprint"] = fingerprint_of(written())
 
 
 def stream_pages(folder: Path, weights: str) -> Iterator[PageLogits]:

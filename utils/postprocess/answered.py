@@ -26,7 +26,7 @@ RESULT_KEYS = {"exact": "exact_match", "best_exact": "best_exact_match", "best_e
 
 
 @dataclass(frozen=True)
-class Answered:
+class AnsweredQuestions:
     """A dataset with a prediction for each question."""
 
     questions: QuestionSet
@@ -34,7 +34,6 @@ class Answered:
 
     @property
     def name(self) -> str:
-        """The dataset's name."""
         return self.questions.name
 
     @property
@@ -63,7 +62,7 @@ class Answered:
 
     @property
     def passage_keys(self) -> list[str]:
-        """Those of its questions."""
+        """The `passage_key` of each question."""
         return self.questions.passage_keys
 
     @property
@@ -71,9 +70,9 @@ class Answered:
         """The sketch of each of its passages."""
         return self.questions.sketches
 
-    def take(self, mask: Sequence[bool]) -> "Answered":
+    def take(self, mask: Sequence[bool]) -> "AnsweredQuestions":
         """The questions for which the mask is true."""
-        return Answered(self.questions.take(mask), list(itertools.compress(self.predictions, mask)))
+        return AnsweredQuestions(self.questions.take(mask), list(itertools.compress(self.predictions, mask)))
 
 
 def score_directly(
@@ -86,7 +85,7 @@ def score_directly(
 
 
 def score_split(
-    datasets: Sequence[Answered], split: str, threshold: float, scorer: Scorer = score_directly
+    datasets: Sequence[AnsweredQuestions], split: str, threshold: float, scorer: Scorer = score_directly
 ) -> dict[str, float]:
     """The flat figures of `eval_results.json` or `predict_results.json`. Datasets without labels get none."""
     labelled = [dataset for dataset in datasets if dataset.labelled]
@@ -108,7 +107,7 @@ def score_split(
     return {f"{split}_{key}": value for key, value in results.items()}
 
 
-def _official(datasets: Sequence[Answered], threshold: float, scorer: Scorer) -> dict[str, float]:
+def _official(datasets: Sequence[AnsweredQuestions], threshold: float, scorer: Scorer) -> dict[str, float]:
     texts = [text for dataset in datasets for text in dataset.texts()]
     golds = [example.answers for dataset in datasets for example in dataset.questions.examples]
     margins = [prediction.null_margin for dataset in datasets for prediction in dataset.predictions]
@@ -119,13 +118,15 @@ def _official(datasets: Sequence[Answered], threshold: float, scorer: Scorer) ->
     return {RESULT_KEYS.get(key, key): value for key, value in figures.items() if key != "total"}
 
 
-def is_tuned(validation: Sequence[Answered], decoding: DecodingArguments) -> bool:
+def is_tuned(validation: Sequence[AnsweredQuestions], decoding: DecodingArguments) -> bool:
     """Whether there is a no-answer threshold to tune, and questions without an answer to tune it on."""
     possible = any(dataset.questions.may_abstain and dataset.questions.has_unanswerable for dataset in validation)
     return possible and decoding.null_score_diff_threshold is None
 
 
-def choose_threshold(datasets: Sequence[Answered], decoding: DecodingArguments) -> tuple[float, Sequence[Answered]]:
+def choose_threshold(
+    datasets: Sequence[AnsweredQuestions], decoding: DecodingArguments
+) -> tuple[float, Sequence[AnsweredQuestions]]:
     """The user's no-answer threshold, or else the one with the best F1, or else 0; and the validation answers.
 
     Their null scores are shifted, so that a tuned threshold decides as the one tuned on the other folds would.
@@ -134,10 +135,12 @@ def choose_threshold(datasets: Sequence[Answered], decoding: DecodingArguments) 
         return decoding.null_score_diff_threshold or 0.0, datasets
     examples = [example for dataset in datasets for example in dataset.questions.examples]
     margins = np.array([prediction.null_margin for dataset in datasets for prediction in dataset.predictions])
-    spoken = np.concatenate([dataset.scores(np.inf)[:, 1] for dataset in datasets])
-    silent = np.array([float(not example.answers) for example in examples])
+    score_if_answered = np.concatenate([dataset.scores(np.inf)[:, 1] for dataset in datasets])
+    score_if_abstained = np.array([float(not example.answers) for example in examples])
     threshold, by_question = cross_validate(
-        lambda mask: best_threshold(margins[mask].tolist(), spoken[mask].tolist(), silent[mask].tolist())[1],
+        lambda mask: best_threshold(
+            margins[mask].tolist(), score_if_answered[mask].tolist(), score_if_abstained[mask].tolist()
+        )[1],
         context_folds([example.context for example in examples]),
     )
     shifts = (threshold - own for own in by_question)
@@ -172,7 +175,7 @@ def score_file(path: Path, gold: QuestionSet) -> dict[str, float | str]:
 def write_split(
     directory: Path,
     split: str,
-    datasets: Sequence[Answered],
+    datasets: Sequence[AnsweredQuestions],
     results: dict[str, float],
     threshold: float,
     temperature: float = 1.0,

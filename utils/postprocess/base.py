@@ -12,8 +12,10 @@ import numpy as np
 
 from ..data.near_copies import SeenPassages
 from ..errors import InputError
+from ..storage.definitions import open_definition, write_definition
 from ..storage.lineage import Lineage
-from ..storage.saved_runs import SPLITS, SavedRun, open_definition, short_names, write_definition
+from ..storage.member_runs import short_names
+from ..storage.saved_run import SPLITS, SavedRun
 from .held_out import Exposure, exposure, held_out_results, marks_by_key
 
 LOADERS = {"questions": "Ensemble", "pages": "Stack"}
@@ -26,11 +28,11 @@ class Combiner(ABC):
     KIND: ClassVar[str]  # What it answers: "questions" or "pages".
     ROW: ClassVar[str]  # Its name in the tables.
     PLAIN: ClassVar[str]  # The method of one run alone.
-    RIVALS: ClassVar[Collection[str]]  # The methods that may get a row beside it, under their names.
+    COMPARED_METHODS: ClassVar[Collection[str]]  # The methods that may get a row beside it, under their names.
 
     members: Sequence[SavedRun] = field(default=(), repr=False)
-    # The splits whose scores get numbers from all the validation files. Of loaded numbers, nothing better is known.
-    flattered: Sequence[str] = field(default=SPLITS, repr=False)
+    # Splits scored with weights that were fitted on all validation data. After `load`, every split.
+    splits_not_cross_validated: Sequence[str] = field(default=SPLITS, repr=False)
 
     @classmethod
     @abstractmethod
@@ -38,7 +40,7 @@ class Combiner(ABC):
         """Fit the method's numbers and the thresholds on the validation files."""
 
     @abstractmethod
-    def predict(self, logits: Any) -> "Answers":
+    def predict(self, logits: Any) -> "ModelAnswers":
         """Answer and score every dataset. Validation files that it was fitted on are cross-validated."""
 
     def in_members_order(self, logits: Any) -> Any:
@@ -62,7 +64,7 @@ class Combiner(ABC):
     def load(cls, model: str | os.PathLike[str]) -> Self:
         """What `save` or a stage has written. A single model is a combination of one."""
         definition, members = open_definition(model)
-        kind = members[0].record.get("kind", "questions")
+        kind = members[0].kind
         if kind != cls.KIND:
             raise InputError(f"{model} answers {kind}, so load it with {LOADERS[kind]}.load, not {cls.__name__}.load.")
         return replace(cls.of(definition), members=members)
@@ -70,7 +72,7 @@ class Combiner(ABC):
     @classmethod
     @abstractmethod
     def of(cls, definition: Mapping[str, Any]) -> Self:
-        """The reverse of `definition`."""
+        """Build it from what `definition` has returned."""
 
     @abstractmethod
     def definition(self) -> dict[str, Any]:
@@ -81,26 +83,30 @@ class Combiner(ABC):
         """The figures of some of its answers."""
 
     @abstractmethod
-    def write(self, directory: Path, split: str, answers: "Answers") -> None:
+    def write(self, directory: Path, split: str, answers: "ModelAnswers") -> None:
         """Write a split's predictions, n-best lists and scores."""
 
     @abstractmethod
-    def rival(self, logits: Any, method: str | None = None, flags: Mapping[str, Any] | None = None) -> "Answers":
-        """The best answers of other runs or another method, fitted with these settings or else with those `flags`."""
+    def fit_and_predict(
+        self, logits: Any, method: str | None = None, flags: Mapping[str, Any] | None = None
+    ) -> "ModelAnswers":
+        """Fit on these logits, and answer them. The method and the settings are its own, unless they are given."""
 
-    def rival_run(self, logits: Any, run: SavedRun) -> "Answers":
+    def predict_run(self, logits: Any, run: SavedRun) -> "ModelAnswers":
         """The answers of a run that is no member, to the same questions."""
-        return self.rival(logits.of_others([run]), self.PLAIN)
+        return self.fit_and_predict(logits.of_others([run]), self.PLAIN)
 
-    def without_each(self, logits: Any) -> list["Answers"]:
+    def without_each(self, logits: Any) -> list["ModelAnswers"]:
         """For each member of several, the answers of the others."""
         everyone = range(len(logits.runs)) if len(logits.runs) > 1 else range(0)
-        return [self.rival(logits.only([other for other in everyone if other != member])) for member in everyone]
+        return [
+            self.fit_and_predict(logits.only([other for other in everyone if other != member])) for member in everyone
+        ]
 
 
 @dataclass
-class Answers:
-    """One row of the tables: what a `model` answered, by split an `Answered` or `AnsweredPages` for each dataset."""
+class ModelAnswers:
+    """One row of the tables: what a `model` answered, as `AnsweredQuestions` or `AnsweredPages`, by split."""
 
     model: Any
     answered: Mapping[str, Sequence[Any]]
@@ -113,7 +119,9 @@ class Answers:
 
     def exposures(self, split: str) -> dict[str, Exposure]:
         """What the model has met of each scored dataset of a split."""
-        fitted = Lineage(chosen=SeenPassages.of(self.answered["eval"] if split in self.model.flattered else []))
+        fitted = Lineage(
+            chosen=SeenPassages.of(self.answered["eval"] if split in self.model.splits_not_cross_validated else [])
+        )
         lineages = [fitted, *(member.lineage for member in self.model.members)]
         return {dataset.name: exposure(lineages, split, dataset) for dataset in self.labelled(split)}
 
@@ -127,7 +135,7 @@ class Answers:
             self.model.write(directory, split, self)
 
 
-def hold_out(rows: Sequence[Answers], split: str) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
+def hold_out(rows: Sequence[ModelAnswers], split: str) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
     """Mark the rows' scores, and add their scores on the questions that none of them has met.
 
     Returns each dataset's mask of those questions, and the wider one of the questions that were not trained on.
@@ -145,39 +153,39 @@ def hold_out(rows: Sequence[Answers], split: str) -> tuple[dict[str, np.ndarray]
 class Rows:
     """The rows that an evaluation-only stage compares, by their names."""
 
-    compared: dict[str, Answers]  # Other runs, then the members, then other methods, and last the stage's own.
-    without_one: dict[str, Answers]
+    compared: dict[str, ModelAnswers]  # Other runs, then the members, then other methods, and last the stage's own.
+    without_one: dict[str, ModelAnswers]
     runs: dict[str, SavedRun]  # Of the rows that are runs.
     members: list[str]
     reference: str  # What gains are measured from: the baseline, or else the best member on the validation files.
 
 
 def build_rows(
-    answers: Answers,
+    answers: ModelAnswers,
     logits: Any,
     others: Sequence[SavedRun],
     has_baseline: bool,
     methods: Sequence[str] = (),
-    trivial: Mapping[str, Answers] | None = None,
+    trivial: Mapping[str, ModelAnswers] | None = None,
     own_name: str | None = None,
 ) -> Rows:
     """Set a combination's `answers` beside each member alone, other `methods`, and `others`: runs or combinations."""
     model, count = answers.model, len(logits.runs)
     own_name = own_name or model.ROW
-    names = short_names([*logits.runs, *others], taken=[own_name, *model.RIVALS, *(trivial or ())])
+    names = short_names([*logits.runs, *others], taken=[own_name, *model.COMPARED_METHODS, *(trivial or ())])
     if has_baseline:
         names[count] += " (baseline)"
     rows = dict(trivial or {})
     for name, other in zip(names[count:], others, strict=True):
         if not other.members:
-            rows[name] = model.rival_run(logits, other)
+            rows[name] = model.predict_run(logits, other)
         elif other.datasets["eval"] == logits.runs[0].datasets["eval"] and not other.flags.get("numbers"):
             # It is fitted again, so that it is cross-validated too.
-            rows[name] = model.rival(logits.of_others(other.members), other.flags["method"], other.flags)
+            rows[name] = model.fit_and_predict(logits.of_others(other.members), other.flags["method"], other.flags)
         else:
             rows[name] = model.load(other.path).predict(logits.of_others(other.members))
-    rows |= {names[member]: model.rival(logits.only([member]), model.PLAIN) for member in range(count)}
-    rows |= {method: model.rival(logits, method) for method in methods} | {own_name: answers}
+    rows |= {names[member]: model.fit_and_predict(logits.only([member]), model.PLAIN) for member in range(count)}
+    rows |= {method: model.fit_and_predict(logits, method) for method in methods} | {own_name: answers}
     without_one = {f"without {name}": row for name, row in zip(names, model.without_each(logits), strict=False)}
     best = max(names[:count], key=lambda name: rows[name].results.get("eval_f1", 0))
     runs = dict(zip(names[count:] + names[:count], [*others, *logits.runs], strict=True))

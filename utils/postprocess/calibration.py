@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..numerics import Floats, Ints, cross_validate, softmax
-from .answered import Answered
+from .answered import AnsweredQuestions
 
 BINS = 10
 WIDEST_TEMPERATURE = 100
@@ -63,7 +63,7 @@ class Confidences(NamedTuple):
         return 100 * kept.mean(), 100 * self.right[kept].mean() if kept.any() else math.nan
 
 
-def confidences(datasets: Sequence[Answered], threshold: float) -> Confidences:
+def confidences(datasets: Sequence[AnsweredQuestions], threshold: float) -> Confidences:
     """The n-best scores of all the datasets' questions, and which answers are exactly right."""
     width = 1 + max(len(prediction.spans) for dataset in datasets for prediction in dataset.predictions)
     differences = np.full((sum(len(dataset.questions) for dataset in datasets), width), -np.inf)

@@ -89,7 +89,7 @@ class Combination:
             raise InputError(f"{self.method} is not a way to combine experts. Choose from {', '.join(METHODS)}.")
 
     def chosen(self, example: Example, count: int) -> list[int]:
-        """Those of the `count` experts that answer this question."""
+        """Which of the `count` experts answer this question."""
         if self.router and (expert := self.router.expert_for(example)) is not None:
             return [expert]
         return [expert for expert in range(count) if self.method != "best" or not self.weights or self.weights[expert]]
@@ -104,16 +104,6 @@ class Combination:
         """The best spans of one question, given each `chosen` expert's logits for it."""
         experts, scores, null = self.combine(rows, decoding)
         return Prediction(best_spans(experts.offsets, scores, experts.limits, decoding.n_best_size), float(null))
-
-    def predict_without_each(self, rows: Sequence[QuestionLogits], decoding: DecodingArguments) -> list[Prediction]:
-        """A weighted product's predictions less each expert in turn, while the others keep their weights."""
-        experts = align(rows, decoding)
-        weights = self.weights_for(experts) if experts.real.any() else np.ones(len(rows))
-        scores, nulls = weights[:, None, None] * experts.scores, weights[:, None] * experts.nulls
-        return [
-            Prediction(best_spans(experts.offsets, rest, experts.limits, decoding.n_best_size), float(null.min()))
-            for rest, null in zip(scores.sum(axis=0) - scores, nulls.sum(axis=0) - nulls, strict=True)
-        ]
 
     def weights_for(self, alignment: Alignment) -> Floats:
         """(E,) the experts' weights for one question."""
@@ -136,7 +126,7 @@ def predict_dataset(
 def predict_each(
     experts: Sequence[DatasetLogits], decoding: DecodingArguments, fits: Iterator[Combination]
 ) -> list[Prediction]:
-    """The same, where each question takes its own combination from `fits`."""
+    """A prediction for each question, which takes its own combination from `fits`."""
     return [
         fit.predict([experts[expert].rows[number] for expert in fit.chosen(example, len(experts))], decoding)
         for (number, example), fit in zip(enumerate(experts[0].questions.examples), fits, strict=False)

@@ -11,16 +11,17 @@ from ..data.examples import Example, QuestionSet, context_folds
 from ..data.languages import LanguageArguments
 from ..errors import InputError
 from ..storage.logits import DatasetLogits
-from ..storage.saved_runs import SPLITS, SavedRun, flags_of_members, open_saved_runs, read_like
-from .answered import Answered, Scorer, choose_threshold, is_tuned, score_directly, score_split, write_split
-from .base import Answers, Combiner
+from ..storage.member_runs import flags_of_members, open_saved_runs, read_like
+from ..storage.saved_run import SPLITS, SavedRun
+from .answered import AnsweredQuestions, Scorer, choose_threshold, is_tuned, score_directly, score_split, write_split
+from .base import Combiner, ModelAnswers
 from .calibration import Confidences, Temperature, confidences
-from .combining import CHOOSING_METHODS, FITTED_METHODS, METHODS, PRODUCT, Combination, predict_each
+from .combining import FITTED_METHODS, METHODS, PRODUCT, Combination, predict_each
 from .decoding import DecodingArguments, Prediction
 from .fitting import Validation, can_route, fit_router, fit_weights, select_members
 from .routing import Router
 
-MOST_REFITTED = 4  # Up to this many members, the others' weights are fitted anew when one is left out.
+MOST_REFITTED = 4  # Up to this many members, a fitted method is fitted anew without each.
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ class ExpertLogits:
     def read(cls, directories: Sequence[str | Path], scoring: LanguageArguments | None = None) -> "ExpertLogits":
         """Read runs that have scored the same questions, in whatever order."""
         runs, scoring = open_saved_runs(directories, "questions"), scoring or LanguageArguments()
-        scoring.check_language_names(runs[0].datasets["eval"] + runs[0].datasets["predict"])
+        scoring.check_language_names([*runs[0].datasets["eval"], *runs[0].datasets["predict"]])
         datasets: dict[str, list[list[DatasetLogits]]] = {split: [] for split in SPLITS}
         for split, name in ((each, name) for each in SPLITS for name in runs[0].datasets[each]):
             first = runs[0].read(split, name)
@@ -48,7 +49,7 @@ class ExpertLogits:
         return cls(runs, datasets)
 
     def only(self, numbers: Sequence[int]) -> "ExpertLogits":
-        """Those of some of the runs."""
+        """The logits of some of the runs."""
         runs = [self.runs[number] for number in numbers]
         return ExpertLogits(
             runs,
@@ -77,7 +78,7 @@ class ExpertLogits:
     def decoding(self, flags: Mapping[str, Any]) -> DecodingArguments:
         """These flags, and for the rest the runs' own. A product has its own scale, so it inherits no threshold."""
         names = ["max_answer_length", "n_best_size", "window_scores"]
-        names += ["null_score_diff_threshold"] * (len(self.runs) == 1)
+        names += ["null_score_diff_threshold"] if len(self.runs) == 1 else []
         return build(DecodingArguments, {**flags_of_members(self.runs, names), **flags})
 
     def possible_methods(self) -> list[str]:
@@ -88,7 +89,7 @@ class ExpertLogits:
 
 def _asked(questions: QuestionSet, experts: Sequence[DatasetLogits], runs: Sequence[SavedRun]) -> list[DatasetLogits]:
     """The logits with one set of questions, which allows the empty answer if any of the runs does."""
-    if questions.may_abstain != any(run.record["abstains"] for run in runs):
+    if questions.may_abstain != any(run.abstains for run in runs):
         questions = replace(questions, may_abstain=not questions.may_abstain)
     return [replace(saved, questions=questions) for saved in experts]
 
@@ -97,7 +98,7 @@ class Folds(NamedTuple):
     """What cross-validation made of the validation files. Its lists have an entry for each question."""
 
     combinations: Sequence[Combination] = ()
-    answered: Sequence[Answered] = ()
+    answered: Sequence[AnsweredQuestions] = ()
     results: Mapping[str, float] = {}
     temperatures: Sequence[float] = ()
 
@@ -106,7 +107,7 @@ class Folds(NamedTuple):
 class Ensemble(Combiner):
     """Answers questions from the logits of its members. `decoding` is as it was asked for, and `threshold` as tuned."""
 
-    KIND, ROW, PLAIN, RIVALS = "questions", "ensemble", "product", METHODS
+    KIND, ROW, PLAIN, COMPARED_METHODS = "questions", "ensemble", "product", METHODS
 
     combination: Combination = PRODUCT
     decoding: DecodingArguments = field(default_factory=DecodingArguments)
@@ -123,7 +124,9 @@ class Ensemble(Combiner):
         decoding, validation = settings or logits.decoding({}), logits.datasets["eval"]
         combination, by_question = _fit_combination(method, logits, decoding)
         fits = iter(by_question or itertools.repeat(combination))
-        answered = [Answered(experts[0].questions, predict_each(experts, decoding, fits)) for experts in validation]
+        answered = [
+            AnsweredQuestions(experts[0].questions, predict_each(experts, decoding, fits)) for experts in validation
+        ]
         threshold, shifted, results = validate(answered, decoding)
         is_fitted = bool(by_question) or is_tuned(answered, decoding)
         contexts = [example.context for dataset in answered for example in dataset.questions.examples]
@@ -133,16 +136,18 @@ class Ensemble(Combiner):
         )
         return cls(
             members=logits.runs,
-            flattered=(["predict"] if max(folds) else SPLITS) if is_fitted else [],  # One passage allows no folds.
+            splits_not_cross_validated=(["predict"] if max(folds) else SPLITS)
+            if is_fitted
+            else [],  # One passage allows no folds.
             combination=combination,
             decoding=decoding,
-            abstains=any(run.record["abstains"] for run in logits.runs),
+            abstains=any(run.abstains for run in logits.runs),
             threshold=threshold,
             temperature=temperature,
             folds=Folds(by_question, shifted, results, temperatures),
         )
 
-    def predict(self, logits: ExpertLogits) -> Answers:
+    def predict(self, logits: ExpertLogits) -> ModelAnswers:
         """Answer and score every dataset. Validation files that it was fitted on are cross-validated."""
         datasets, fitted = self.in_members_order(logits).datasets, self.folds.answered
         known = {
@@ -158,10 +163,10 @@ class Ensemble(Combiner):
         if [(each.name, set(each.questions.examples)) for each in answered["eval"]] == [
             (each.name, set(each.questions.examples)) for each in fitted
         ]:
-            return Answers(self, answered, {**self.folds.results, **results})
-        return Answers(self, answered, self.score("eval", answered["eval"]) | results)
+            return ModelAnswers(self, answered, {**self.folds.results, **results})
+        return ModelAnswers(self, answered, self.score("eval", answered["eval"]) | results)
 
-    def _answer(self, experts: Sequence[DatasetLogits], known: Mapping[Example, Prediction]) -> Answered:
+    def _answer(self, experts: Sequence[DatasetLogits], known: Mapping[Example, Prediction]) -> AnsweredQuestions:
         """A dataset's predictions. Those that are `known` from cross-validation are kept."""
         questions, combination = experts[0].questions, self.combination
         predictions = [
@@ -171,9 +176,9 @@ class Ensemble(Combiner):
             )
             for number, example in enumerate(questions.examples)
         ]
-        return Answered(questions, predictions)
+        return AnsweredQuestions(questions, predictions)
 
-    def calibration(self, answers: Answers) -> dict[str, tuple[Confidences, Temperature]]:
+    def calibration(self, answers: ModelAnswers) -> dict[str, tuple[Confidences, Temperature]]:
         """For each scored split, how sure it was of its answers, and the temperature that applies to them."""
         temperatures = {"eval": self.folds.temperatures or self.temperature, "predict": self.temperature}
         return {
@@ -183,7 +188,7 @@ class Ensemble(Combiner):
 
     @classmethod
     def of(cls, definition: Mapping[str, Any]) -> Self:
-        """The reverse of `definition`."""
+        """The ensemble that an ensemble.json or a bundle defines."""
         router = Router(**definition["router"]) if definition.get("router") else None
         return cls(
             combination=Combination(
@@ -201,53 +206,37 @@ class Ensemble(Combiner):
         return asdict(self.combination) | {"temperature": self.temperature} | decoding | {"abstains": self.abstains}
 
     def pruned(self) -> Self:
-        """The same ensemble without the members that `best` has left out, which need never be loaded."""
+        """The ensemble without the members that `best` has left out, which need never be loaded."""
         if self.combination.method != "best":
             return self
         kept = list(itertools.compress(self.members, self.combination.weights))
         return replace(self, members=kept, combination=Combination("best", (1.0,) * len(kept)))
 
-    def score(self, split: str, datasets: Sequence[Answered]) -> dict[str, float]:
+    def score(self, split: str, datasets: Sequence[AnsweredQuestions]) -> dict[str, float]:
         """The figures of some of its answers."""
         return score_split(datasets, split, self.threshold)
 
-    def write(self, directory: Path, split: str, answers: Answers) -> None:
+    def write(self, directory: Path, split: str, answers: ModelAnswers) -> None:
         """Write a split's predictions, n-best lists and scores."""
         write_split(
             directory, split, answers.answered[split], answers.results_of(split), self.threshold, self.temperature
         )
 
-    def rival(self, logits: ExpertLogits, method: str | None = None, flags: Mapping[str, Any] | None = None) -> Answers:
-        """The best answers of other runs or another method, fitted with these settings or else with those `flags`."""
+    def fit_and_predict(
+        self, logits: ExpertLogits, method: str | None = None, flags: Mapping[str, Any] | None = None
+    ) -> ModelAnswers:
+        """Fit on these logits, and answer them. The method and the settings are its own, unless they are given."""
         decoding = replace(build(DecodingArguments, flags) if flags else self.decoding, n_best_size=1)
         return self.fit(method or self.combination.method, logits, decoding, calibrate=False).predict(logits)
 
-    def without_each(self, logits: ExpertLogits) -> list[Answers]:
-        """Fitting many members anew for each would take quadratic time. Then the others keep their weights."""
-        count, decoding = len(logits.runs), replace(self.decoding, n_best_size=1)
-        if count <= MOST_REFITTED or not self.folds.combinations:
-            return super().without_each(logits)
-        if self.combination.method in CHOOSING_METHODS:
-            return []
-        answered: list[dict[str, list[Answered]]] = [{split: [] for split in SPLITS} for _ in range(count)]
-        for split, datasets in logits.datasets.items():
-            fits = iter(self.folds.combinations if split == "eval" else itertools.repeat(self.combination))
-            for experts in datasets:
-                questions = zip(*(expert.rows for expert in experts), strict=True)
-                by_question = [next(fits).predict_without_each(rows, decoding) for rows in questions]
-                for own, predictions in zip(answered, zip(*by_question, strict=True), strict=True):
-                    own[split].append(Answered(experts[0].questions, predictions))
-        rows = []
-        for own in answered:
-            threshold, shifted, results = validate(own["eval"], decoding)
-            rest = replace(self, threshold=threshold)
-            rows.append(Answers(rest, {**own, "eval": shifted}, results | rest.score("predict", own["predict"])))
-        return rows
+    def without_each(self, logits: ExpertLogits) -> list[ModelAnswers]:
+        """For each member, the answers of the others. Fitting many anew for each would take too long."""
+        return [] if len(logits.runs) > MOST_REFITTED and self.folds.combinations else super().without_each(logits)
 
 
 def validate(
-    answered: Sequence[Answered], decoding: DecodingArguments, scorer: Scorer = score_directly
-) -> tuple[float, Sequence[Answered], dict[str, float]]:
+    answered: Sequence[AnsweredQuestions], decoding: DecodingArguments, scorer: Scorer = score_directly
+) -> tuple[float, Sequence[AnsweredQuestions], dict[str, float]]:
     """The threshold for these validation answers, the answers as it is cross-validated, and their figures."""
     threshold, shifted = choose_threshold(answered, decoding)
     results = score_split(shifted, "eval", threshold, scorer)

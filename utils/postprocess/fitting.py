@@ -16,7 +16,7 @@ from ..errors import InputError
 from ..numerics import FOLDS, Floats, cross_validate, softmax
 from ..storage.logits import DatasetLogits
 from .alignment import align
-from .answered import Answered, choose_threshold
+from .answered import AnsweredQuestions, choose_threshold
 from .combining import GATE_FEATURES, Combination, gate_features, predict_dataset
 from .decoding import DecodingArguments
 from .routing import Router, fit_coefficients, text_features
@@ -48,7 +48,7 @@ class Validation:
     def _f1(self, members: tuple[int, ...]) -> Floats:
         """Each question's F1 under the product of these experts."""
         answered = [
-            Answered(
+            AnsweredQuestions(
                 experts[0].questions,
                 predict_dataset([experts[member] for member in members], self.decoding, Combination("best")),
             )

@@ -25,8 +25,9 @@ class Exposure(NamedTuple):
 
     @property
     def marks(self) -> str:
-        """Those of MARKS that its scores get."""
-        return FEW_SHOT * self.few_shot + LEAKED * bool(self.trained.any()) + CHOSEN * bool(self.chosen.any())
+        """The marks that the model's scores on this dataset get."""
+        applies = {FEW_SHOT: self.few_shot, LEAKED: self.trained.any(), CHOSEN: self.chosen.any()}
+        return "".join(mark for mark in applies if applies[mark])
 
 
 def exposure(lineages: Sequence[Lineage], split: str, dataset: Any) -> Exposure:
@@ -44,6 +45,11 @@ def joined_marks(marks: Iterable[str]) -> str:
     """All the marks that any of these has."""
     found = "".join(marks)
     return "".join(mark for mark in MARKS if mark in found)
+
+
+def marks_if_held_out(marks: str) -> str:
+    """Which of a score's marks remain once the questions that the model has met are left out."""
+    return "".join(mark for mark in marks if mark not in (LEAKED, CHOSEN))
 
 
 def marks_by_key(split: str, exposures: Mapping[str, Exposure]) -> dict[str, str]:

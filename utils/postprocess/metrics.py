@@ -63,12 +63,12 @@ def squad_v2(
     With `null_scores`, the best figures over all thresholds are added.
     """
     answered = _all_scores(predictions, golds, True, languages)
-    silent = [float(not gold) for gold in golds]
+    score_if_abstained = [float(not gold) for gold in golds]
     scores = answered
     if null_scores is not None:
         scores = [
-            (quiet, quiet) if null > threshold else pair
-            for pair, quiet, null in zip(answered, silent, null_scores, strict=True)
+            (if_abstained, if_abstained) if null > threshold else pair
+            for pair, if_abstained, null in zip(answered, score_if_abstained, null_scores, strict=True)
         ]
     groups = {
         "": scores,
@@ -83,28 +83,30 @@ def squad_v2(
     if null_scores is not None:
         for column, key in enumerate(("best_exact", "best_f1")):
             # The official sweep counts any text at all against an unanswerable question, even "the".
-            spoken = [
+            score_if_answered = [
                 pair[column] if gold else float(not text)
                 for pair, gold, text in zip(answered, golds, predictions, strict=True)
             ]
-            results[key], results[f"{key}_thresh"] = best_threshold(null_scores, spoken, silent)
+            results[key], results[f"{key}_thresh"] = best_threshold(null_scores, score_if_answered, score_if_abstained)
     return results
 
 
-def best_threshold(null_scores: Sequence[float], spoken: list[float], silent: list[float]) -> tuple[float, float]:
+def best_threshold(
+    null_scores: Sequence[float], score_if_answered: list[float], score_if_abstained: list[float]
+) -> tuple[float, float]:
     """(score, threshold) of the best cut, given what each question earns when answered and when not.
 
     Unlike the official sweep, this one never cuts between equal null scores, and its threshold for answering
     nothing lies below them all. So applying the threshold always gives the score.
     """
     finite = sorted((i for i, null in enumerate(null_scores) if math.isfinite(null)), key=null_scores.__getitem__)
-    total = best = sum(silent)
+    total = best = sum(score_if_abstained)
     threshold = null_scores[finite[0]] - 1 if finite and null_scores[finite[0]] <= 0 else 0.0
     for null, tied in itertools.groupby(finite, key=null_scores.__getitem__):
-        total += sum(spoken[i] - silent[i] for i in tied)
+        total += sum(score_if_answered[i] - score_if_abstained[i] for i in tied)
         if total > best:
             best, threshold = total, null
-    return 100 * best / len(silent), float(threshold)
+    return 100 * best / len(score_if_abstained), float(threshold)
 
 
 def _percentages(scores: Sequence[tuple[float, float]]) -> tuple[float, float]:

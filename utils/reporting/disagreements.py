@@ -14,7 +14,7 @@ LONGEST_TEXT = 600
 LONGEST_WORD = 40
 
 
-class ModelAnswer(NamedTuple):
+class CaseAnswer(NamedTuple):
     """One model's answer. `credits` has a score from 0 to 1 for each measure, and `span` is in the case's context."""
 
     model: str
@@ -34,7 +34,7 @@ def make_case(
     question: str,
     context: str,
     gold: tuple[Sequence[str], Sequence[Span]] | None,
-    answers: Sequence[ModelAnswer],
+    answers: Sequence[CaseAnswer],
 ) -> dict[str, Any]:
     """One entry of the report's list. `gold` is None for hidden labels.
 

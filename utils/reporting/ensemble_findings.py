@@ -11,14 +11,14 @@ import numpy as np
 from ..data.languages import languages_of
 from ..data.normalization import normalize_answer
 from ..errors import counted
-from ..postprocess.answered import Answered
-from ..postprocess.base import Answers, Rows
+from ..postprocess.answered import AnsweredQuestions
+from ..postprocess.base import ModelAnswers, Rows
 from ..postprocess.calibration import CUT_OFFS
 from ..postprocess.combining import FITTED_METHODS, GATE_FEATURES, Combination
 from ..postprocess.ensemble import Ensemble
 from ..postprocess.metrics import question_scores
-from ..storage.saved_runs import SPLITS
-from .disagreements import ModelAnswer, make_case
+from ..storage.saved_run import SPLITS
+from .disagreements import CaseAnswer, make_case
 from .findings import Findings
 from .intervals import Comparison, compare
 from .tables import SPLIT_TITLES, Table, rules_note, score_tables
@@ -60,7 +60,7 @@ def ensemble_findings(rows: Rows) -> Findings:
     return findings
 
 
-def compare_rows(split: str, rows: Mapping[str, Answers], reference: str) -> list[Comparison]:
+def compare_rows(split: str, rows: Mapping[str, ModelAnswers], reference: str) -> list[Comparison]:
     """F1 and exact match of every row against the reference, resampling contexts."""
     tallies = {}
     for datasets in zip(*(row.labelled(split) for row in rows.values()), strict=True):
@@ -91,7 +91,7 @@ def weight_table(experts: Sequence[str], combinations: Mapping[str, Combination]
     return Table("Weights:", rows, note)
 
 
-def routing_table(answers: Answers, experts: Sequence[str]) -> Table:
+def routing_table(answers: ModelAnswers, experts: Sequence[str]) -> Table:
     """For each dataset, the share of its questions that go to each expert alone, and to all of them."""
     rows = [["dataset", *experts, "unsure: all"]]
     for split in SPLITS:
@@ -113,7 +113,7 @@ def routing_table(answers: Answers, experts: Sequence[str]) -> Table:
     return Table("Where the router sends the questions:", rows)
 
 
-def add_calibration(findings: Findings, answers: Answers) -> None:
+def add_calibration(findings: Findings, answers: ModelAnswers) -> None:
     """Add the table of calibration, and what the plot of reliability shows: the test files, if they are scored."""
     rows = [["files", "error before", "error after", *(f"from {cut_off:g}" for cut_off in CUT_OFFS)]]
     temperature, splits = answers.model.temperature, answers.model.calibration(answers)
@@ -136,14 +136,16 @@ def add_calibration(findings: Findings, answers: Answers) -> None:
         findings.fitted.append(Table(title, rows, note))
 
 
-def _case(label: str, number: int, answered: Mapping[str, Answered], texts: Mapping[str, str]) -> dict[str, Any]:
+def _case(
+    label: str, number: int, answered: Mapping[str, AnsweredQuestions], texts: Mapping[str, str]
+) -> dict[str, Any]:
     questions = answered[ENSEMBLE].questions
     example, answers = questions.examples[number], []
     (language,) = languages_of(replace(questions, examples=[example]))
     for name, text in texts.items():
         credit = question_scores(text, example.answers, questions.version_2, language)[1]
         answers.append(
-            ModelAnswer(name, text, [credit], answered[name].predictions[number].spans[0][:2] if text else None)
+            CaseAnswer(name, text, [credit], answered[name].predictions[number].spans[0][:2] if text else None)
         )
     gold = (example.answers, example.spans) if questions.labelled else None
     return make_case(label, example.id, example.question, example.context, gold, answers)

@@ -8,9 +8,9 @@ import numpy as np
 
 from ..numerics import Floats
 from ..pages.metrics import Point
-from ..postprocess.base import Answers, Rows, hold_out
+from ..postprocess.base import ModelAnswers, Rows, hold_out
 from ..postprocess.held_out import parts_of
-from ..storage.saved_runs import SPLITS, SavedRun
+from ..storage.saved_run import SPLITS, SavedRun
 from .disagreements import MOST_CASES, evenly_spaced
 from .intervals import Comparison
 from .tables import SPLIT_TITLES, Table, interval_table
@@ -64,7 +64,7 @@ class Findings:
 
     @classmethod
     def of(
-        cls, rows: Rows, unit: str, compare_rows: Callable[[str, Mapping[str, Answers], str], list[Comparison]]
+        cls, rows: Rows, unit: str, compare_rows: Callable[[str, Mapping[str, ModelAnswers], str], list[Comparison]]
     ) -> "Findings":
         """Compare every row with the reference, and the combination with itself less each member.
 
@@ -95,11 +95,11 @@ class Findings:
 
     def add_disagreements(
         self,
-        rows: Mapping[str, Answers],
-        answers_of: Callable[[Answers, Any], Sequence[Any]],
+        rows: Mapping[str, ModelAnswers],
+        answers_of: Callable[[ModelAnswers, Any], Sequence[Any]],
         differ: Callable[[Sequence[Any]], bool],
         case_of: Callable[[str, int, Mapping[str, Any], Mapping[str, Any]], dict[str, Any]],
-        wrong_in: Callable[[Answers, Any], Sequence[bool]],
+        wrong_in: Callable[[ModelAnswers, Any], Sequence[bool]],
     ) -> None:
         """Count the questions or pages whose answers `differ` between rows, and those that are `wrong_in` every row.
 

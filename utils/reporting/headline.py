@@ -85,7 +85,9 @@ def _rivals(findings: Findings, reference: str) -> list[str]:
 def _data(findings: Findings, comparison: Comparison) -> str:
     noun = "pages" if findings.unit == "pages" else "questions"
     count = comparison.questions or findings.results[findings.combined][f"{comparison.split}_samples"]
-    return counted(count, f"{'held-out ' * comparison.is_held_out}{SPLIT_TITLES[comparison.split].lower()} {noun}")
+    return counted(
+        count, f"{'held-out ' if comparison.is_held_out else ''}{SPLIT_TITLES[comparison.split].lower()} {noun}"
+    )
 
 
 def lead_tables(findings: Findings) -> list[Table]:

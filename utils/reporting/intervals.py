@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..numerics import Floats
-from ..postprocess.held_out import FEW_SHOT
+from ..postprocess.held_out import marks_if_held_out
 
 RESAMPLES = 2000
 DRAWS_AT_ONCE = 1_000_000
@@ -40,10 +40,10 @@ class Comparison:
     is_held_out: bool = False  # Whether questions that some model has met were left out.
 
     def marks(self, marks: Mapping[str, Mapping[str, str]]) -> Mapping[str, Mapping[str, str]]:
-        """Those of the models' marks that hold for these questions."""
+        """The models' marks, as far as they hold for these questions."""
         if not self.is_held_out:
             return marks
-        return {model: {key: FEW_SHOT for key in own if FEW_SHOT in own[key]} for model, own in marks.items()}
+        return {model: {key: marks_if_held_out(own[key]) for key in own} for model, own in marks.items()}
 
     @property
     def overall(self) -> str:

@@ -20,7 +20,7 @@ SHRINK_IF_TOO_WIDE = r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\f
 
 
 def latex(tables: Sequence[Table]) -> str:
-    """The whole document."""
+    """A LaTeX document with these tables."""
     body = "\n".join(map(_table, tables)) or "There are no scores."
     # pdflatex stops at a letter that it has no font for, so it is told to print the code. xelatex needs none of this.
     codes = sorted({f"{ord(sign):04X}" for sign in body if ord(sign) > 0xFF})

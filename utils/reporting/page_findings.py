@@ -13,9 +13,9 @@ from ..pages.layout import MARKUP
 from ..pages.metrics import JUDGES, at_threshold, curve
 from ..pages.page import Answer, Place, training_answer
 from ..pages.page_logits import ReadCandidate
-from ..postprocess.base import Answers, Rows
-from ..storage.saved_runs import SPLITS
-from .disagreements import ModelAnswer, evenly_spaced, make_case
+from ..postprocess.base import ModelAnswers, Rows
+from ..storage.saved_run import SPLITS
+from .disagreements import CaseAnswer, evenly_spaced, make_case
 from .findings import Curves, Findings
 from .intervals import Comparison, compare
 from .tables import Table, page_spreadsheet_rows, page_tables
@@ -34,9 +34,8 @@ def stack_findings(rows: Rows) -> Findings:
         f"Each question is read by {counted(len(readers), 'models')}, after any rankers."
     )
     for split in filter(answers.labelled, SPLITS):
-        note = "Weights and thresholds are cross-validated by title." * (
-            split == "eval" and split not in stack.flattered
-        )
+        is_cross_validated = split == "eval" and split not in stack.splits_not_cross_validated
+        note = "Weights and thresholds are cross-validated by title." if is_cross_validated else ""
         datasets = [dataset.name for dataset in answers.answered[split]]
         findings.scores += page_tables(split, datasets, findings.results, findings.marks, note)
         findings.spreadsheet += page_spreadsheet_rows(split, datasets, findings.results, findings.marks)
@@ -66,7 +65,7 @@ def stack_findings(rows: Rows) -> Findings:
     return findings
 
 
-def compare_page_rows(split: str, rows: Mapping[str, Answers], reference: str) -> list[Comparison]:
+def compare_page_rows(split: str, rows: Mapping[str, ModelAnswers], reference: str) -> list[Comparison]:
     """Long and short F1 of every row against the reference, resampling pages.
 
     F1 is 2 * right / (given + gold), at thresholds that stay as they were fitted.
@@ -82,7 +81,7 @@ def compare_page_rows(split: str, rows: Mapping[str, Answers], reference: str) -
     return compare(split, [f"{kind} F1" for kind in JUDGES], list(rows), reference, tallies)
 
 
-def page_curves(split: str, rows: Mapping[str, Answers]) -> Curves:
+def page_curves(split: str, rows: Mapping[str, ModelAnswers]) -> Curves:
     """Each row's precision-recall curves, with the points of its thresholds."""
     curves: Curves = {kind: {} for kind in JUDGES}
     for kind, models in curves.items():
@@ -95,7 +94,7 @@ def page_curves(split: str, rows: Mapping[str, Answers]) -> Curves:
     return curves
 
 
-def _has_wrong_long_answer(row: Answers, dataset: AnsweredPages) -> list[bool]:
+def _has_wrong_long_answer(row: ModelAnswers, dataset: AnsweredPages) -> list[bool]:
     answered = [
         (each, each.answered and each.score >= row.model.thresholds["long"]) for each in outcomes([dataset], "long")
     ]
@@ -139,7 +138,7 @@ def _case(label: str, number: int, answered: Mapping[str, AnsweredPages], answer
         judged = [judge(answer, page.annotations) for judge in JUDGES.values()]
         credits = [float(outcome.correct or not (outcome.has_gold or outcome.answered)) for outcome in judged]
         text, span = describe(answer)
-        model_answers.append(ModelAnswer(name, text, credits, span))
+        model_answers.append(CaseAnswer(name, text, credits, span))
     text, span = describe(gold)
     shown = ([text] if text else [], [span] if span else []) if page.annotations else None
     case = make_case(label, page.id, page.question, context, shown, model_answers)

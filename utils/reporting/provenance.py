@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ..data.json_files import read_json
 from ..errors import counted, some_of
-from ..storage.run_directory import INCIDENTAL, MAY_CHANGE
-from ..storage.saved_runs import SavedRun
+from ..storage.run_directory import MAY_CHANGE
+from ..storage.run_records import INCIDENTAL
+from ..storage.saved_run import SavedRun
 from .findings import Findings
 from .tables import SPLIT_TITLES, Table
 
@@ -30,13 +30,9 @@ class History(NamedTuple):
     validation_f1: Series
 
 
-def _stored(run: SavedRun, name: str) -> dict[str, Any]:
-    return read_json(run.path / name) if (run.path / name).exists() else {}
-
-
 def history_of(run: SavedRun) -> History:
     """The curves in the run's trainer_state.json. They are empty if it did not train."""
-    log = _stored(run, "trainer_state.json").get("log_history", [])
+    log = run.read_json("trainer_state.json").get("log_history", [])
     return History(
         *([(row["step"], row[key]) for row in log if key in row] for key in ("loss", "eval_loss", "eval_f1"))
     )
@@ -51,18 +47,18 @@ def describe_run(run: SavedRun) -> str:
     windows = f"Windows of {flags.get('max_seq_length')} tokens" + (
         f", at most {flags['max_windows']} a question." if flags.get("max_windows") else "."
     )
-    windows += " It may give no answer." if run.record["abstains"] else " It always answers."
+    windows += " It may give no answer." if run.abstains else " It always answers."
     if not flags.get("do_train"):
         others = [_model_name(name) for name in flags.get("average_with", ())]
         return f"The mean of {some_of([start, *others])}. {windows}" if others else f"{start}, as it is. {windows}"
-    hardware, state = run.record.get("hardware", {}), _stored(run, "trainer_state.json")
+    hardware, state = run.hardware, run.read_json("trainer_state.json")
     batch = flags["per_device_train_batch_size"] * flags["gradient_accumulation_steps"] * hardware.get("processes", 1)
     text = f"{start}, trained on {some_of(run.trained_on)}"
     text += f" with {_model_name(flags['teacher'])} as its teacher" if flags.get("teacher") else ""
     text += f" as an adapter of rank {flags['lora_rank']}" if flags.get("lora_rank") else ""
     text += f": {counted(state['global_step'], 'steps')} of {batch} windows" if state else ""
     text += f" at a rate of {flags['learning_rate']:g}, seed {flags['seed']}. {windows}"
-    if seconds := _stored(run, "train_results.json").get("train_runtime"):
+    if seconds := run.read_json("train_results.json").get("train_runtime"):
         took = f"{seconds:.0f} s" if seconds < 120 else f"{seconds / 60:.0f} min"
         text += f" Training took {took} ({hardware.get('device')}, {hardware.get('precision')})."
     return text

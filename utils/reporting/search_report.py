@@ -8,7 +8,7 @@ import jinja2
 from ..data.fields import whole_characters
 from ..files import write_text
 from ..search.document_index import DocumentIndex
-from ..search.evaluation import RIGHT_F1, STEPS, Outcome
+from ..search.evaluation import RIGHT_F1, STEPS, SearchOutcome
 from .tables import Table
 
 ADVICE = {
@@ -46,7 +46,9 @@ def search_tables(results: Mapping[str, float], top_k: int) -> list[Table]:
     ]
 
 
-def write_search_report(path: Path, tables: Sequence[Table], outcomes: Sequence[Outcome], index: DocumentIndex) -> None:
+def write_search_report(
+    path: Path, tables: Sequence[Table], outcomes: Sequence[SearchOutcome], index: DocumentIndex
+) -> None:
     """One page that needs no network."""
     loader = jinja2.FileSystemLoader(Path(__file__).parent)
     environment = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined)

@@ -7,10 +7,11 @@ from pathlib import Path
 
 from ..command_line import EXAMPLE_QUESTION, Flags, all_flags, next_command
 from ..files import relative_path, write_csv, write_text
-from ..postprocess.base import Answers
-from ..storage.run_directory import RunDirectory, read_finished
+from ..postprocess.base import ModelAnswers
+from ..storage.member_runs import check_directories, open_compared
+from ..storage.run_directory import RunDirectory
 from ..storage.run_files import TABLES, files_of_stage
-from ..storage.saved_runs import SavedRun, check_directories, open_compared
+from ..storage.saved_run import SPLITS, SavedRun
 from .findings import Findings
 from .headline import finding, lead_tables
 from .latex import latex
@@ -19,7 +20,7 @@ from .tables import as_text, markdown, spreadsheet_rows
 
 
 @dataclass(frozen=True)
-class SummaryArguments:
+class ComparisonArguments:
     """The flags that both evaluation-only scripts have."""
 
     output_dir: str = field(default="", metadata={"help": "Where answers, scores, ensemble.json and report.html go."})
@@ -48,7 +49,7 @@ class Summary:
         """Where its files go."""
         return self.directory.work
 
-    def finish(self, answers: Answers, findings: Findings) -> None:
+    def finish(self, answers: ModelAnswers, findings: Findings) -> None:
         """Write the answers, the tables and the report, and mark the run as done."""
         from .report import write_report  # matplotlib would double the time that --help takes.
 
@@ -65,7 +66,7 @@ class Summary:
         write_report(self.path, self.directory.path.resolve().name, findings)
         facts = {
             "abstains": getattr(answers.model, "abstains", True),
-            "scored_on": answers.model.members[0].record["inputs"],
+            "scored_on": answers.model.members[0].inputs,
         }
         self.directory.finish(scores=findings.results, marks=findings.marks, lead=lead, **facts)
 
@@ -79,20 +80,22 @@ def open_summary(
     `groups` are the script's dataclasses of flags, and `others` the runs that are only compared.
     """
     flags, path = all_flags(groups, given), Path(given["output_dir"]).expanduser()
-    inputs = {f"member {number}": run.record["fingerprint"] for number, run in enumerate(members, 1)}
-    inputs |= {f"baseline {number}": run.record["fingerprint"] for number, run in enumerate(others, 1)}
-    roles = ["member"] * len(members) + ["baseline"] * bool(flags["baseline"]) + ["compared"] * len(others)
+    inputs = {f"member {number}": run.fingerprint for number, run in enumerate(members, 1)}
+    inputs |= {f"baseline {number}": run.fingerprint for number, run in enumerate(others, 1)}
+    roles = ["member"] * len(members) + (["baseline"] if flags["baseline"] else []) + ["compared"] * len(others)
     runs = enumerate(zip(roles, [*members, *others], strict=False), 1)
     with RunDirectory(
-        path, stage, flags, inputs, files_of_stage(members[0].datasets, False, is_summary=True)
+        path,
+        stage,
+        flags,
+        inputs,
+        files_of_stage({split: members[0].datasets[split] for split in SPLITS}, False, is_summary=True),
     ) as directory:
         # If the runs have moved or changed roles, the tables are written again.
-        directory.record["members"] = {
-            f"{role} {number}": relative_path(run.path, path) for number, (role, run) in runs
-        }
+        directory.note(members={f"{role} {number}": relative_path(run.path, path) for number, (role, run) in runs})
         yield Summary(directory, is_finished=not directory.begin(flags["overwrite_output_dir"]))
     trust = ["--trust_remote_code"] if any(run.flags.get("trust_remote_code") for run in members) else []
-    print(read_finished(path).get("lead", ""))
+    print(SavedRun.open(path).lead)
     print(
         f"The report is {path / 'report.html'}, and {TABLES} beside it has all the "
         f"tables. Next, ask a question:\n  {next_command('answer', '--model', path, *trust, *EXAMPLE_QUESTION)}"

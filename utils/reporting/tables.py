@@ -9,7 +9,7 @@ from ..data.examples import QuestionSet
 from ..data.languages import named_rules
 from ..errors import counted, some_of
 from ..files import escape_formula
-from ..postprocess.held_out import CHOSEN, FEW_SHOT, HELD_OUT, LEAKED, MARKS, joined_marks
+from ..postprocess.held_out import CHOSEN, FEW_SHOT, HELD_OUT, LEAKED, MARKS, joined_marks, marks_if_held_out
 from .intervals import FEWEST_UNITS, POOLED, Comparison, Estimate
 
 BEST_THRESHOLDS = (
@@ -33,7 +33,7 @@ class Table:
 
     @property
     def notes(self) -> str:
-        """Its note, and the meaning of each mark that a cell has."""
+        """The table's note, and the meaning of each mark that a cell has."""
         used = joined_marks(cell for row in self.rows[1:] for cell in row[1:])
         return " ".join([self.note, *(f"{mark} {MARKS[mark]}" for mark in used)]).strip()
 
@@ -153,7 +153,7 @@ def spreadsheet_rows(comparisons: Iterable[Comparison], marks: Marks) -> Iterato
     yield ["split", "measure", "dataset", "model", "reference", "few_shot", "fitted", *Estimate._fields, "leaked"]
     done = set()  # A model in two comparisons has the row of the first.
     for comparison in comparisons:
-        split, measure = comparison.split, comparison.measure + ", held out" * comparison.is_held_out
+        split, measure = comparison.split, comparison.measure + (", held out" if comparison.is_held_out else "")
         for dataset, estimates in comparison.estimates.items():
             for model, estimate in estimates.items():
                 if (names := (split, measure, shown_name(dataset), model)) not in done:
@@ -192,8 +192,9 @@ def page_tables(
 
 def page_measures(is_best: bool) -> dict[str, str]:
     """The keys of long and short precision, recall and F1 in a row's results, each with its name in `results.csv`."""
+    in_key, in_name = ("_best", ", best threshold") if is_best else ("", "")
     return {
-        f"{kind}{'_best' * is_best}_{key}": f"{kind} {name}{', best threshold' * is_best}"
+        f"{kind}{in_key}_{key}": f"{kind} {name}{in_name}"
         for kind in ("long", "short")
         for key, name in {"precision": "precision", "recall": "recall", "f1": "F1"}.items()
     }
@@ -205,7 +206,7 @@ def page_spreadsheet_rows(
     """The rows of `results.csv` for the figures of `page_tables` that have no interval."""
     for name, prefix in scored_groups(split, datasets, next(iter(results.values()))).items():
         for is_best, (model, figures) in itertools.product((False, True), results.items()):
-            found = marks_of(marks, split, model, name) + CHOSEN * is_best
+            found = marks_of(marks, split, model, name) + (CHOSEN if is_best else "")
             for key, measure in page_measures(is_best).items():
                 if key not in ("long_f1", "short_f1"):
                     estimate = Estimate(figures[f"{prefix}_{key}"], *[math.nan] * 5)
@@ -238,9 +239,7 @@ def stage_table(
         for name, prefix in scored_groups(split, datasets[split], results).items():
             label, size, own = f"{title.lower()}: {shown_name(name)}", results[f"{prefix}_samples"], marks[prefix]
             if 0 < (held_out := results.get(f"{prefix}_samples{HELD_OUT}", 0)) < size:
-                cells = (
-                    f"{results[f'{prefix}_{key}{HELD_OUT}']:.2f} {FEW_SHOT * (FEW_SHOT in own)}" for key in measures
-                )
+                cells = (f"{results[f'{prefix}_{key}{HELD_OUT}']:.2f} {marks_if_held_out(own)}" for key in measures)
                 rows.append([f"{label}, held out", f"{held_out:,}", *map(str.rstrip, cells)])
             rows.append([label, f"{size:,}", *(f"{results[f'{prefix}_{key}']:.2f} {own}".rstrip() for key in measures)])
             cut = cut_note(split, results)

@@ -1,1 +1,1 @@
-"""From a user's documents to ranked passages. No torch."""
+"""All of `ask` that needs no model: finding documents, their index, the cascade's arithmetic, and its scores."""

@@ -4,17 +4,13 @@ All scores here are log-odds until they are shown.
 """
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..data.answer_spans import cuts_word
-from ..data.examples import AnswerType, Example
-from ..models.running import RunningModel
-from ..numerics import log_sum_exp, sigmoid
-from ..pages.draws import best_candidates
-from ..pages.probabilities import answer_log_odds
+from ..numerics import Floats, log_sum_exp, sigmoid
 from ..postprocess.decoding import Prediction
 from ..text.index_terms import index_terms, question_terms
 from ..text.sections import Passage, sentence_around
@@ -32,9 +28,11 @@ YES_NO_QUESTION = re.compile(
 )
 
 Result = dict[str, Any]
+Ranker = Callable[[str, Sequence[str]], Floats]
+"""From a question and some texts to the log-odds that each is relevant."""
 
 
-class Ranked(NamedTuple):
+class RankedPassage(NamedTuple):
     """A passage that has passed the cut. Its `rank` is its `relevance`, less what it trails BM25's best by."""
 
     passage: Passage
@@ -60,24 +58,28 @@ class Hit(NamedTuple):
     shorts: Sequence[Short]
 
 
-def cut(question: str, passages: Sequence[Passage], ranker: RunningModel | None, count: int) -> list[Ranked]:
+def shared_terms(question: str, texts: Sequence[str]) -> Floats:
+    """The `Ranker` for want of a model. A text that has half of the question's terms is just relevant."""
+    terms = set(question_terms(question))
+    shares = np.array([len(terms & set(index_terms(text))) for text in texts]) / max(len(terms), 1)
+    return np.log((shares + 0.1) / (1.1 - shares))
+
+
+def cut(question: str, passages: Sequence[Passage], ranker: Ranker, count: int) -> list[RankedPassage]:
     """The `count` best of BM25's passages, best first."""
     if not passages:
         return []
-    if ranker:
-        candidates = [Example("", question, passage.context, answer_type=AnswerType.NONE) for passage in passages]
-        relevance = np.array([answer_log_odds(row) for row in ranker.logits(candidates).rows])
-    else:  # A passage that has half of the question's terms is just relevant.
-        terms = set(question_terms(question))
-        shares = np.array([len(terms & set(index_terms(each.context))) for each in passages]) / max(len(terms), 1)
-        relevance = np.log((shares + 0.1) / (1.1 - shares))
+    relevance = ranker(question, [passage.context for passage in passages])
     ranks = relevance + BM25_WEIGHT * np.array([passage.score - passages[0].score for passage in passages])
-    return [Ranked(passages[i], float(relevance[i]), float(ranks[i])) for i in best_candidates(ranks, count)]
+    return [
+        RankedPassage(passages[i], float(relevance[i]), float(ranks[i]))
+        for i in np.argsort(-ranks, kind="stable")[:count]
+    ]
 
 
 def hits_of_spans(
     question: str,
-    ranked: Sequence[Ranked],
+    ranked: Sequence[RankedPassage],
     predictions: Sequence[Prediction],
     threshold: float | None,
     listed: int,
@@ -123,14 +125,16 @@ def _long_score(rank: float, margin: float) -> float:
     return float(sigmoid(rank + READER_WEIGHT * max(margin, 0)))
 
 
-def hits_of_stack(ranked: Sequence[Ranked], results: Sequence[Result]) -> list[Hit]:
-    """The same for a QuesBELM stack, which has read each passage as a page, and has its own scores and thresholds."""
+def hits_of_stack(ranked: Sequence[RankedPassage], results: Sequence[Result]) -> list[Hit]:
+    """The passages with the answers of a QuesBELM stack, best first. It has its own scores and thresholds."""
     hits = []
     for (passage, _, rank), result in zip(ranked, results, strict=True):
         start, end, first, last = (passage.start + result[key] for key in ("start", "end", "long_start", "long_end"))
         more = {key: result[key] for key in ("long_answer", "long_score")}
         more |= dict(zip(("long_start", "long_end"), _in_source(passage, first, last), strict=True))
-        shorts = [Short(result["answer"], start, end, result["score"], more)] * bool(result["answer"] or first < last)
+        shorts = (
+            [Short(result["answer"], start, end, result["score"], more)] if result["answer"] or first < last else []
+        )
         odds = (result["long_score"] + 1e-9) / (1 + 1e-9 - result["long_score"])
         hits.append(Hit(passage, _long_score(rank, np.log(odds) / READER_WEIGHT), shorts))
     return sorted(hits, key=lambda hit: -hit.long_score)

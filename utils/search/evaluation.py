@@ -21,10 +21,8 @@ from ..text.sections import Passage
 from .document_index import DocumentIndex
 
 RIGHT_F1 = 0.5
-LONG_ANSWER, SHARE_HELD = (
-    4,
-    0.7,
-)  # An answer of this many terms may be reworded. A passage holds it if it has this share.
+# An answer of this many terms may be reworded. A passage holds it if it has this share of them.
+LONG_ANSWER, SHARE_HELD = 4, 0.7
 NEGATIVES = 2  # For each question, in the training file.
 STEPS = ("retrieval", "ranking", "reading")
 
@@ -91,7 +89,7 @@ def check_documents_named(questions: Sequence[Asked], index: DocumentIndex) -> N
 
 
 @dataclass(frozen=True)
-class Outcome:
+class SearchOutcome:
     """What became of a labelled question. `retrieved` are BM25's passages, and `read` the ranker's, best first."""
 
     asked: Asked
@@ -109,7 +107,7 @@ class Outcome:
         return question_scores(self.answer, self.asked.answers or (), True, language)
 
     def holding(self, passages: Sequence[Passage]) -> list[Passage]:
-        """Those that hold the answer."""
+        """Which of these passages hold the answer."""
         return [
             each for each in passages if self.asked.is_about(each.document.name) and self.asked.is_answered_by(each)
         ]
@@ -129,13 +127,13 @@ class Outcome:
         return any(passage_key(passage.context) in passage_keys for passage in own)
 
 
-def search_scores(outcomes: Sequence[Outcome], top_k: int, trained_on: frozenset[str]) -> dict[str, float]:
+def search_scores(outcomes: Sequence[SearchOutcome], top_k: int, trained_on: frozenset[str]) -> dict[str, float]:
     """The figures of predict_results.json. The keys with `bm25` are what BM25's order alone would give."""
     answerable = [each for each in outcomes if each.asked.answers]
     named = [each for each in answerable if each.asked.document]
     new = [each for each in outcomes if not each.was_trained_on(trained_on)]
 
-    def is_first(outcome: Outcome, passages: Sequence[Passage]) -> bool:
+    def is_first(outcome: SearchOutcome, passages: Sequence[Passage]) -> bool:
         return bool(passages) and outcome.asked.is_about(passages[0].document.name)
 
     shares: dict[str, Sequence[float]] = {
@@ -153,7 +151,7 @@ def search_scores(outcomes: Sequence[Outcome], top_k: int, trained_on: frozenset
     return {f"predict_{name}": value for name, value in figures.items()}
 
 
-def training_records(outcomes: Sequence[Outcome], index: DocumentIndex) -> Iterator[dict[str, Any]]:
+def training_records(outcomes: Sequence[SearchOutcome], index: DocumentIndex) -> Iterator[dict[str, Any]]:
     """For run_expert.py: each question with a passage that has its answer, and with retrieved ones that have none.
 
     A question whose answer stands nowhere word for word is left out, since it would only teach the reader to abstain.

@@ -5,12 +5,13 @@ import os
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from ..errors import InputError, some_of
-from ..storage.run_files import DONE, STARTED
-from ..storage.saved_runs import files_of_run
+from ..storage.run_files import DONE, STARTED, matching
+from ..storage.saved_run import SavedRun
 from ..text.document_files import KINDS, SUFFIXES, suffix_of
 
 # Folders of version control and of dependencies, besides the hidden ones and any virtual environment.
@@ -117,7 +118,9 @@ def _entries_under(root: Path, exclude: Sequence[Exclusion], matched: set[str]) 
             yield prefix + inside, real, "hidden"
             continue
         if DONE in names or STARTED in names:  # A report holds the answers that it was scored against.
-            results |= {str(path.relative_to(root)) for path in files_of_run(root / inside)}
+            with suppress(InputError):
+                written = SavedRun.open(root / inside, may_be_unfinished=True).files
+                results |= {str(path.relative_to(root)) for path in matching(root / inside, written)}
         folders = []
         for entry in entries:
             own = inside + entry.name

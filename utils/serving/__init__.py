@@ -1,1 +1,1 @@
-"""Answer new questions with a finished run. torch is imported only once a model is loaded."""
+"""`Reader`, and the server around it. torch is imported only once a model is loaded."""

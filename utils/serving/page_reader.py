@@ -1,18 +1,23 @@
 """Answer a new page, or plain text, with QuesBELM: the cascade that each reader's stage ran, then the stack."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from ..data.examples import Example
+from ..errors import InputError
 from ..models.running import RunningModel
 from ..pages.candidate_scores import answer_probabilities, page_probabilities
 from ..pages.candidates import word_offsets
 from ..pages.draws import Selection
 from ..pages.formats import official_prediction
+from ..pages.from_text import page_of_html, page_of_text
 from ..pages.page import Answer, Page, Place
 from ..pages.page_logits import PageLogits
 from ..pages.probabilities import stack_pages
 from ..pages.stack import Stack
+from ..search.cascade import Hit, RankedPassage, Result, hits_of_stack
+from .requests import AnswerOptions, HtmlQuestion
 
 
 def rankers_of(readers: Sequence[RunningModel]) -> dict[RunningModel, RunningModel]:
@@ -32,6 +37,28 @@ class PageReader:
     def __init__(self, readers: Sequence[RunningModel], stack: Stack) -> None:
         self.readers, self.stack = readers, stack
         self.rankers = rankers_of(readers)
+
+    def check_question(self, question: str, place: str, window_changes: Mapping[str, int]) -> None:
+        """Refuse a question that is too long for any of the models to read whole."""
+        for model in [*self.readers, *self.rankers.values()]:
+            model.windower().check_question(question, place)
+
+    def answer(
+        self, items: Iterable[Example | Page], options: AnswerOptions
+    ) -> Iterator[tuple[Example | Page, list[Result]]]:
+        """Each page or text with its best answers."""
+        if options.window_changes or options.max_windows:
+            raise InputError("QuesBELM's readers keep the windows and the cut that their stages had.")
+        for item in items:
+            page, text = _as_page(item), None if isinstance(item, Page) else item.context
+            ranked = self.ranked(page, options.top_k, options.max_answer_len)
+            yield item, [self.describe(page, answer, text, options.abstains is not False) for answer in ranked]
+
+    def read_passages(self, question: str, ranked: Sequence[RankedPassage], options: AnswerOptions) -> list[Hit]:
+        """The last step of a search. Each passage is read as a page."""
+        pages = [Example("", question, each.passage.text) for each in ranked]
+        answers = self.answer(pages, replace(options, top_k=1, max_windows=None))
+        return hits_of_stack(ranked, [results[0] for _, results in answers])
 
     def _read(self, run: RunningModel, page: Page, done: dict[RunningModel, PageLogits]) -> PageLogits:
         if run not in done:
@@ -71,3 +98,9 @@ class PageReader:
         result = {"answer": short, "score": answer.short_score, "start": start, "end": end, "long_answer": long}
         result |= {"long_score": answer.long_score, "long_start": long_start, "long_end": long_end}
         return result | ({"prediction": official_prediction(page.id, answer)} if text is None else {})
+
+
+def _as_page(item: Example | Page) -> Page:
+    if isinstance(item, HtmlQuestion):
+        return page_of_html(item.question, item.html)
+    return item if isinstance(item, Page) else page_of_text(item.question, item.context)

@@ -3,24 +3,18 @@
 import itertools
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
-from ..data.answer_spans import cuts_word
 from ..data.examples import Example, digest
 from ..data.fields import check_lengths, text_field
 from ..data.formats import is_page
 from ..errors import InputError
-from ..models.batching import groups
 from ..models.bundles import open_bundle
 from ..models.running import RunningModel
 from ..pages.formats import parse_page
-from ..pages.from_text import page_of_html, page_of_text
 from ..pages.page import Page
 from ..pages.stack import Stack
-from ..postprocess.combining import Combination
-from ..postprocess.decoding import Prediction, probabilities
 from ..postprocess.ensemble import Ensemble
 from ..search.cascade import (
     DEFAULT_RANKER,
@@ -32,30 +26,17 @@ from ..search.cascade import (
     as_passages,
     as_short_answers,
     cut,
-    hits_of_spans,
-    hits_of_stack,
+    shared_terms,
 )
 from ..search.document_index import DocumentIndex, Documents, as_paths
-from ..storage.logits import QuestionLogits
-from ..storage.run_directory import read_record
-from ..storage.run_files import is_bundle
-from ..storage.saved_runs import open_definition
+from ..storage.definitions import kind_of
+from ..storage.run_files import DEFINITION, is_bundle
+from ..storage.saved_run import SavedRun
 from ..text.html_text import is_html, parse_html
-from ..text.passages import PassageSize, with_best_passages
 from ..text.sections import Passage
-from ..text.visible_text import VisibleText
+from .expert_reader import ExpertReader, passage_size
 from .page_reader import PageReader
-
-QUESTIONS_A_GROUP = 256
-CHARACTERS_A_GROUP = 1_000_000
-SPANS_AN_ANSWER = 20  # How deep the search goes for each lower-ranked answer, since many spans cut words.
-
-
-@dataclass(frozen=True, slots=True)
-class HtmlQuestion(Example):
-    """A question on an HTML page. Its `context` is the page's readable text."""
-
-    html: VisibleText = field(kw_only=True)
+from .requests import AnswerOptions, HtmlQuestion
 
 
 class Reader:
@@ -81,26 +62,25 @@ class Reader:
     ) -> None:
         hub: dict[str, Any] = {"trust_remote_code": trust_remote_code, "cache_dir": cache_dir, "token": token}
         self.members: Sequence[RunningModel]
+        self.combiner: Ensemble | Stack
         self._ranker: RunningModel | None = None
         if is_bundle(Path(model)):
             definition, self.members, bundled_ranker = open_bundle(Path(model).expanduser(), device, precision)
-            self.combiner: Any = (Stack if self.members[0].reads_pages else Ensemble).of(definition)
+            self.combiner = Stack.of(definition) if self.members[0].reads_pages else Ensemble.of(definition)
             device, precision = "cpu", "auto"
             self._ranker, reranker = (None, reranker) if reranker else (bundled_ranker, NO_RANKER)
         else:
             from ..models.loaded_runs import Runtime, load_runs  # This imports torch, which a bundle does without.
 
             runtime = Runtime.choose(device, precision, revision=revision, **hub)
-            definition, runs = open_definition(model)
-            is_stack = runs[0].record.get("kind") == "pages"
-            self.combiner = (
-                replace(Stack.of(definition), members=runs)
-                if is_stack
-                else replace(Ensemble.of(definition), members=runs).pruned()
-            )
-            self.members = load_runs(self.combiner.members, runtime, "members" in definition)
+            self.combiner = Stack.load(model) if kind_of(model) == "pages" else Ensemble.load(model).pruned()
+            self.members = load_runs(self.combiner.members, runtime, Path(model, DEFINITION).expanduser().exists())
         self._model = Path(model).expanduser()
-        self._pages = PageReader(self.members, self.combiner) if isinstance(self.combiner, Stack) else None
+        self._models = (
+            PageReader(self.members, self.combiner)
+            if isinstance(self.combiner, Stack)
+            else ExpertReader(self.members, self.combiner)
+        )
         self._ranker_name, self._ranker_options = reranker or DEFAULT_RANKER, (device, precision, hub)
         if reranker:
             self.ranker()
@@ -110,14 +90,14 @@ class Reader:
     @property
     def reads_pages(self) -> bool:
         """Whether it is one of QuesBELM's readers or stacks."""
-        return self._pages is not None
+        return isinstance(self.combiner, Stack)
 
     @property
     def fingerprint(self) -> str:
         """Changes whenever its answers may: that of its run, or of its weights if no run vouches for them."""
-        record, weights = read_record(self._model), [member.fingerprint for member in self.members]
-        if record and record.get("weights_fingerprint", weights[0]) == weights[0]:
-            return record["fingerprint"]
+        run, weights = SavedRun.open(self._model), [member.fingerprint for member in self.members]
+        if run.stage and run.weights_fingerprint in ("", weights[0]):
+            return run.fingerprint
         return digest([weights, self.combiner.definition()])
 
     def ranker(self) -> RunningModel | None:
@@ -160,21 +140,33 @@ class Reader:
             self.parse(record, "the input" if single else f"item {number}", changes)
             for number, record in enumerate(records)
         ]
-        answers = self.answer(items, top_k, max_answer_len, handle_impossible_answer, changes, max_windows)
+        answers = self.answer(
+            items, AnswerOptions(top_k, max_answer_len, handle_impossible_answer, max_windows, changes)
+        )
         results = [ranked[0] if top_k == 1 else ranked for ranked in answers]
         return results[0] if single else results
 
     def index(self, documents: Documents, encoding: str | None = None, exclude: Iterable[str] = ()) -> DocumentIndex:
         """An index of files and folders, or of a mapping of names to texts, with passages that suit the model."""
-        return DocumentIndex(documents, self._passage_size({}), encoding, self._cache_dir, exclude)
+        return DocumentIndex(documents, passage_size(self.members, {}), encoding, self._cache_dir, exclude)
 
-    def ask(self, question: str, documents: Documents | DocumentIndex, top_k: int = 3, **options: Any) -> list[Result]:
+    def ask(
+        self,
+        question: str,
+        documents: Documents | DocumentIndex,
+        top_k: int = 3,
+        *,
+        max_windows: int | None = None,
+        max_answer_len: int | None = None,
+        handle_impossible_answer: bool | None = None,
+    ) -> list[Result]:
         """The `top_k` best passages, each with its short answer, which is "" where there is no good one.
 
         A passage has `document`, `headings`, `long_answer`, `long_score`, `long_start`, `long_end`, and for a PDF
-        `page`. With no answer and a `long_score` below 0.5 it is only near. `options` are those of `search`.
+        `page`. With no answer and a `long_score` below 0.5 it is only near.
         """
-        return as_passages(self.cascade(question, documents, top_k, **options)[1][:top_k])
+        options = AnswerOptions(top_k, max_answer_len, handle_impossible_answer, max_windows)
+        return as_passages(self.cascade(question, documents, options)[1][:top_k])
 
     def search(
         self,
@@ -191,50 +183,25 @@ class Reader:
         These are the short answers of `ask`, so the list may be empty. The `max_windows` best passages are read, by
         default 5.
         """
-        options: dict[str, Any] = {
-            "max_answer_len": max_answer_len,
-            "handle_impossible_answer": handle_impossible_answer,
-        }
-        options["max_windows"] = PASSAGES_READ if max_windows is None else max_windows
-        _, hits = self.cascade(question, documents, top_k, **options)
+        count = PASSAGES_READ if max_windows is None else max_windows
+        _, hits = self.cascade(
+            question, documents, AnswerOptions(top_k, max_answer_len, handle_impossible_answer, count)
+        )
         return as_short_answers(hits)[:top_k]
 
     def cascade(
-        self,
-        question: str,
-        documents: Documents | DocumentIndex,
-        top_k: int = 1,
-        *,
-        max_windows: int | None = None,
-        max_answer_len: int | None = None,
-        handle_impossible_answer: bool | None = None,
+        self, question: str, documents: Documents | DocumentIndex, options: AnswerOptions
     ) -> tuple[list[Passage], list[Hit]]:
-        """What `ask` and `search` show a part of: the passages that BM25 has found, and those that were read."""
-        _check_counts(top_k=top_k, max_answer_len=max_answer_len, max_windows=max_windows)
+        """Retrieve, rank and read. Return BM25's passages and the hits."""
         question = self.parse({"question": question, "context": ""}, "the input").question
-        index, count = self._index_of(documents), max_windows or max(top_k, PASSAGES_READ)
+        index, count = self._index_of(documents), options.max_windows or max(options.top_k, PASSAGES_READ)
         # The default ranker knows only English, and would undo BM25's work on another script.
         is_latin = 2 * sum(letter < "\u0250" for letter in question) > len(question)
         ranker = self.ranker() if is_latin or self._ranker_name != DEFAULT_RANKER else None
 
         found = index.best(question, RANKED_FOR_EACH * max(count, PASSAGES_READ) if ranker else count)
-        ranked = cut(question, found, ranker, count)
-        if self._pages:
-            pages = [Example("", question, each.passage.text) for each in ranked]
-            answers = self.answer(pages, 1, max_answer_len, handle_impossible_answer)
-            return found, hits_of_stack(ranked, [best for best, *_ in answers])
-        examples = [Example("", question, each.passage.context) for each in ranked]
-        predictions = self._predict(examples, top_k, max_answer_len, {})
-        return found, hits_of_spans(question, ranked, predictions, *self._scoring(handle_impossible_answer))
-
-    def _scoring(self, abstains: bool | None) -> tuple[float | None, int, float]:
-        """The no-answer threshold if it may abstain, how many spans a score is a share of, and the temperature."""
-        abstains = self.combiner.abstains if abstains is None else abstains
-        return (
-            self.combiner.threshold if abstains else None,
-            self.combiner.decoding.n_best_size,
-            self.combiner.temperature,
-        )
+        ranked = cut(question, found, ranker.relevance if ranker else shared_terms, count)
+        return found, self._models.read_passages(question, ranked, options)
 
     def _index_of(self, documents: Documents | DocumentIndex) -> DocumentIndex:
         """The index of the last call, if that named the same documents."""
@@ -254,8 +221,7 @@ class Reader:
 
     def check_question(self, question: str, place: str, window_changes: Mapping[str, int] | None = None) -> None:
         """Refuse a question that is too long for any of the models to read whole."""
-        for model in [*self.members, *(self._pages.rankers.values() if self._pages else ())]:
-            model.windower(None if self._pages else window_changes).check_question(question, place)
+        self._models.check_question(question, place, window_changes or {})
 
     def _item(self, record: Any, place: str) -> Example | Page:
         if is_page(record):
@@ -274,76 +240,9 @@ class Reader:
             return HtmlQuestion(place, question.strip(), parsed.text, html=parsed)
         return Example(place, question.strip(), context)
 
-    def answer(
-        self,
-        items: Iterable[Example | Page],
-        top_k: int = 1,
-        max_answer_len: int | None = None,
-        abstains: bool | None = None,
-        window_changes: Mapping[str, int] | None = None,
-        max_windows: int | None = None,
-    ) -> Iterator[list[Result]]:
-        """The best answers to each of the `parse`d items, in order. Only a group of them is held at a time."""
-        _check_counts(top_k=top_k, max_answer_len=max_answer_len, max_windows=max_windows)
-        if self._pages:
-            if window_changes or max_windows:
-                raise InputError("QuesBELM's readers keep the windows and the cut that their stages had.")
-            for item in items:
-                page, text = _as_page(item), None if isinstance(item, Page) else item.context
-                ranked = self._pages.ranked(page, top_k, max_answer_len)
-                results = [self._pages.describe(page, answer, text, abstains is not False) for answer in ranked]
-                yield _in_source(item, results)
-            return
-        max_windows = max_windows or min(filter(None, (m.flags.get("max_windows") for m in self.members)), default=None)
-        examples = cast(Iterable[Example], items)  # `parse` gives pages only to a stack.
-        for group in groups(examples, QUESTIONS_A_GROUP, lambda example: len(example.context), CHARACTERS_A_GROUP):
-            if max_windows:
-                group = with_best_passages(group, max_windows, self._passage_size(window_changes or {}))
-            predictions = self._predict(group, top_k, max_answer_len, window_changes)
-            for example, prediction in zip(group, predictions, strict=True):
-                yield _in_source(example, _results(example, prediction, *self._scoring(abstains))[:top_k])
-
-    def _passage_size(self, window_changes: Mapping[str, int]) -> PassageSize:
-        """That of the member with the shortest windows, so that all read the same passages."""
-        settings = [replace(member.window_settings, **window_changes) for member in self.members]
-        return min(PassageSize.for_window(windows.max_seq_length, windows.doc_stride) for windows in settings)
-
-    def _predict(
-        self, examples: Sequence[Example], top_k: int, max_answer_len: int | None, changes: Mapping[str, int] | None
-    ) -> list[Prediction]:
-        """Each question's best spans: enough for `top_k` answers, and for the list that a score is a share of."""
-        combination, decoding = self.combiner.combination, self.combiner.decoding
-        decoding = replace(
-            decoding,
-            max_answer_length=max_answer_len or decoding.max_answer_length,
-            n_best_size=max(SPANS_AN_ANSWER * (top_k - 1), top_k, decoding.n_best_size),
-        )
-        return [combination.predict(rows, decoding) for rows in self._read(examples, combination, changes)]
-
-    def _read(
-        self, examples: Sequence[Example], combination: Combination, window_changes: Mapping[str, int] | None
-    ) -> list[list[QuestionLogits]]:
-        """For each question, the logits of the members that are chosen for it. The others do not read it."""
-        chosen = [combination.chosen(example, len(self.members)) for example in examples]
-        rows: list[list[QuestionLogits]] = [[] for _ in examples]
-        for expert, member in enumerate(self.members):
-            if numbers := [number for number, experts in enumerate(chosen) if expert in experts]:
-                logits = member.logits([examples[number] for number in numbers], window_changes)
-                for number, row in zip(numbers, logits.rows, strict=True):
-                    rows[number].append(row)
-        return rows
-
-
-def _check_counts(**counts: int | None) -> None:
-    for name, count in counts.items():
-        if count is not None and count < 1:
-            raise InputError(f"{name} must be at least 1.")
-
-
-def _as_page(item: Example | Page) -> Page:
-    if isinstance(item, HtmlQuestion):
-        return page_of_html(item.question, item.html)
-    return item if isinstance(item, Page) else page_of_text(item.question, item.context)
+    def answer(self, items: Iterable[Example | Page], options: AnswerOptions | None = None) -> Iterator[list[Result]]:
+        """The best answers to each of the `parse`d items, in order."""
+        return itertools.starmap(_in_source, self._models.answer(items, options or AnswerOptions()))
 
 
 def _in_source(item: Example | Page, results: list[Result]) -> list[Result]:
@@ -353,25 +252,6 @@ def _in_source(item: Example | Page, results: list[Result]) -> list[Result]:
             if start in result:
                 result[start], result[end] = item.html.places.in_source(result[start], result[end])
     return results
-
-
-def _results(
-    example: Example, prediction: Prediction, threshold: float | None, listed: int, temperature: float
-) -> list[Result]:
-    """Scores are shares of the first `listed` spans and "no answer", so that `top_k` does not change them.
-
-    After the best answer, those that cut a word or repeat a text are left out.
-    """
-    ranked = prediction.ranked(threshold)
-    shares = probabilities(ranked, temperature) if prediction.spans else [0.0]
-    beyond = set(prediction.spans[listed:])
-    total = sum(share for span, share in zip(ranked, shares, strict=True) if span not in beyond) or 1.0
-    results: dict[str, Result] = {}
-    for (start, end, _), share in zip(ranked, shares, strict=True):
-        if not results or not cuts_word(example.context, (start, end)):
-            text = example.context[start:end]
-            results.setdefault(text, {"answer": text, "score": share / total, "start": start, "end": end})
-    return list(results.values())
 
 
 def _records(question: Any, context: Any) -> tuple[list[Any], bool]:

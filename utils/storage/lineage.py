@@ -12,8 +12,8 @@ from ..data.json_files import read_json
 from ..data.near_copies import SeenPassages
 from ..errors import InputError
 from ..files import ParquetFormat
-from .run_directory import read_record, read_stored_json
 from .run_files import ADAPTER_BASE, ADAPTER_CONFIG, DEFINITION, PASSAGES, is_adapter, weight_files
+from .run_records import read_record, read_stored_json
 
 ADAPTER_VERSION = 1
 INPUT_FLAGS = ("model_name_or_path", "resume_from_checkpoint", "hard_negatives_from", "candidates_from", "teacher")

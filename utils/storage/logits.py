@@ -70,18 +70,18 @@ FORMAT = ParquetFormat("saved logits", version=1, schema=SCHEMA)
 
 def write_logits(path: Path, saved: DatasetLogits) -> None:
     """Save a dataset's questions and logits."""
-    FORMAT.write(path, logits_rows(saved), logits_metadata(saved, saved.questions.fingerprint))
+    FORMAT.write(path, logits_rows(saved), logits_metadata(saved))
 
 
-def logits_metadata(saved: DatasetLogits, questions_fingerprint: str) -> dict[str, Any]:
-    """What the file says of the dataset, of which `saved` may be only a part."""
+def logits_metadata(saved: DatasetLogits) -> dict[str, Any]:
+    """What the file says of the dataset."""
     questions = saved.questions
     return {
         "name": questions.name,
         "labelled": questions.labelled,
         "may_abstain": questions.may_abstain,
         "language": questions.language,
-        "questions_fingerprint": questions_fingerprint,
+        "questions_fingerprint": questions.fingerprint,
         "weights_fingerprint": saved.weights_fingerprint,
     }
 

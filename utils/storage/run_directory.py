@@ -12,11 +12,9 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from ..data.examples import digest
-from ..data.json_files import read_json
 from ..errors import BusyError, InputError, logger, some_of
-from ..files import STAGING, check_format_version, remove, write_json, writing_only
-from ..replacing import discard_replacement, finish_replacing, replace_files
+from ..files import STAGING, remove, write_json, writing_only
+from ..replacing import discard_replacement, replace_files
 from .run_files import (
     ADAPTER_FILES,
     CUT_SHORT,
@@ -29,21 +27,13 @@ from .run_files import (
     matching,
     weight_files,
 )
-from .upgrades import Record, has_weights, upgrade_record
+from .run_records import INCIDENTAL, RUN_FORMAT, read_record
+from .saved_run import SavedRun
+from .upgrades import Record
 from .versions import code_version, library_versions
 
-FORMAT_VERSION = 4
 RESULT_FOLDERS = ("eval", "predict", "scores")
 
-# Flags that cannot change a result. Paths are among them, since inputs are compared by their fingerprints.
-# Stored runs hold hashes of all their other flags, so this set must never change.
-INCIDENTAL = frozenset(
-    """output_dir overwrite_output_dir resume_from_checkpoint model_name_or_path train_file validation_file test_file
-    score_file hard_negatives_from candidates_from experts baseline readers compare average_with teacher
-    cache_dir overwrite_cache preprocessing_num_workers disable_tqdm report_to run_name
-    log_level logging_steps logging_strategy logging_first_step save_total_limit per_device_eval_batch_size
-    dataloader_num_workers local_rank keep_freed_memory""".split()  # noqa: SIM905
-)
 # These change no result either, but the hashes cover them.
 MAY_CHANGE = frozenset(["max_piece_tokens", "packing", "keep_checkpoints", "json", "trust_remote_code"])
 # These say on which device a run works, or only repeat --precision.
@@ -51,51 +41,10 @@ OF_THE_DEVICE = frozenset(["use_cpu", "dataloader_pin_memory", "bf16", "fp16", "
 MAY_CHANGE_UNFINISHED = frozenset(["push_to_hub", "hub_model_id", "hub_revision", "hub_private_repo"])
 
 
-def read_stored_json(path: Path, version: int) -> Record:
-    """A JSON file of a stage, whose `format_version` is at most `version`."""
-    record = read_json(path, "utf-8")
-    if not isinstance(record, dict) or "format_version" not in record:
-        raise InputError(f"{path} was not written by qa-experts. Move or rename it.")
-    check_format_version(path, record["format_version"], version)
-    return record
-
-
-def read_record(directory: Path) -> Record:
-    """The record of the run in a directory, finished or not, in today's format. It is empty if there is none.
-
-    It gains `is_finished`, and the `fingerprint` of its weights, inputs and flags, by which later stages know it again.
-    """
-    finish_replacing(directory)
-    path = directory / (STARTED if (directory / STARTED).is_file() else DONE)
-    if not path.is_file() or b'"format_version"' not in path.read_bytes():  # A model from elsewhere may have one too.
-        return {}
-    stored = read_stored_json(path, FORMAT_VERSION)
-    flags = {name: value for name, value in stored.get("arguments", {}).items() if name not in INCIDENTAL}
-    flags |= stored.get("own_arguments", {})
-    fingerprint = digest([stored.get("weights_fingerprint", ""), stored.get("inputs"), flags])
-    return upgrade_record(stored, directory) | {"is_finished": path.name == DONE, "fingerprint": fingerprint}
-
-
-def read_record_if_any(directory: Path) -> Record:
-    """The same, but a run that has not finished is an error."""
-    if (record := read_record(directory)) and not record["is_finished"]:
-        raise InputError(f"The run in {directory} has not finished. Let it end, or start its command again.")
-    return record
-
-
-def read_finished(directory: Path) -> Record:
-    """The record of a stage that ran to its end."""
-    if not directory.is_dir():
-        raise InputError(f"{directory}: no such directory. Give the --output_dir of a stage that has finished.")
-    if not (record := read_record_if_any(directory)):
-        raise InputError(f"{directory} has no {DONE}, so it is not the --output_dir of a finished stage.")
-    return record
-
-
-def check_weights_beside(directory: Path, expected: str) -> None:
-    """Refuse a run whose weights have changed since it saved its logits. They may be gone altogether."""
-    if weight_files(directory) and not has_weights(directory, expected):
-        raise InputError(f"The weights in {directory} have changed since its logits were saved. Save the logits again.")
+def refuse_other_stage(directory: Path, stage: str) -> None:
+    """Refuse to write a command's few files into another stage's directory, even with --overwrite_output_dir."""
+    if (found := SavedRun.open(directory, may_be_unfinished=True).stage) not in ("", stage):
+        raise InputError(f"{directory} holds a run of {found}, which this would spoil. Choose another --output_dir.")
 
 
 class RunDirectory:
@@ -123,9 +72,9 @@ class RunDirectory:
     ) -> None:
         self.path = self.work = path
         self._reads, self._resumes = [source.resolve() for source in reads], resumes
-        record = {"format_version": FORMAT_VERSION, "stage": stage, "arguments": arguments, "inputs": inputs}
+        record = {"format_version": RUN_FORMAT, "stage": stage, "arguments": arguments, "inputs": inputs}
         record |= {"own_arguments": own_arguments or {}, "chosen": chosen, "files": files, "code": code_version()}
-        self.record: Record = json.loads(json.dumps(record, default=str))
+        self._record: Record = json.loads(json.dumps(record, default=str))
         self._lock = FileLock(path / ".lock", blocking=False)
         self._replaced: list[Path] = []
         self._lost: list[str] = []
@@ -135,6 +84,15 @@ class RunDirectory:
     def is_restoring(self) -> bool:
         """Whether the run has finished before, and now only writes the results that were deleted."""
         return bool(self._lost)
+
+    @property
+    def run(self) -> SavedRun:
+        """The run so far, as a later stage will see it."""
+        return SavedRun.of(str(self.work), self._record)
+
+    def note(self, **facts: Any) -> None:
+        """Add facts to run.json before `begin`. They then also hold for the checkpoints of a run that is killed."""
+        self._record |= facts
 
     def __enter__(self) -> "RunDirectory":
         return self
@@ -148,7 +106,7 @@ class RunDirectory:
     def claim_if_free(self, name: str) -> None:
         """Before `begin`, add a file to those that the run writes, unless a file of the user's has that name."""
         if not (self.path / name).exists() or name in read_record(self.path).get("files", ()):
-            self.record["files"].append(name)
+            self._record["files"].append(name)
 
     def begin(self, overwrite: bool, trains: bool = False) -> bool:
         """Take the directory. False if this very run has already finished there."""
@@ -172,7 +130,7 @@ class RunDirectory:
                 "Choose another --output_dir, or pass --overwrite_output_dir to replace it."
             )
         # If the members have moved or changed roles, the tables must say so.
-        if finished and not overwrite and earlier.get("members") in (None, self.record.get("members")):
+        if finished and not overwrite and earlier.get("members") in (None, self._record.get("members")):
             also = " The code has changed since." if edited else ""
             logger.warning(f"{self.path} already holds this run.{also} Pass --overwrite_output_dir to do it again.")
             return self._begin_restoring(earlier)
@@ -186,10 +144,10 @@ class RunDirectory:
                 discard_replacement(self.path)
         elif edited and not change:
             logger.warning(f"The code has changed since the run in {self.path} began. Its work is kept all the same.")
-        partial = (Path(pattern).with_name(f".{Path(pattern).name}*.partial") for pattern in self.record["files"])
-        remove(self.work, matching(self.work, [*map(Path.as_posix, partial), *[CUT_SHORT] * bool(earlier)]))
+        partial = (Path(pattern).with_name(f".{Path(pattern).name}*.partial") for pattern in self._record["files"])
+        remove(self.work, matching(self.work, [*map(Path.as_posix, partial), *([CUT_SHORT] if earlier else [])]))
         self._note_hardware(read_record(self.work))
-        write_json(self.work / STARTED, self.record)
+        write_json(self.work / STARTED, self._record)
         (self.work / DONE).unlink(missing_ok=True)
         return True
 
@@ -210,10 +168,10 @@ class RunDirectory:
     def _note_hardware(self, stopped: Record) -> None:
         """Record this machine, and the others on which earlier attempts have done some of the work."""
         here = {"machine": platform.machine(), "system": platform.system(), "cpus": os.cpu_count()}
-        self.record["hardware"] = here | self.record.get("hardware", {})
+        self._record["hardware"] = here | self._record.get("hardware", {})
         before = [*stopped.get("earlier_hardware", ()), stopped.get("hardware")] if self._work_in(self.work) else []
-        if others := [each for each in before if each not in (None, self.record["hardware"])]:
-            self.record["earlier_hardware"] = others
+        if others := [each for each in before if each not in (None, self._record["hardware"])]:
+            self._record["earlier_hardware"] = others
 
     def finish(self, **facts: Any) -> None:
         """Write `run.json` with these facts, and the libraries' versions. Only now is an earlier run replaced."""
@@ -227,10 +185,10 @@ class RunDirectory:
             self.work = self.path
 
     def _write_record(self, facts: Record) -> None:
-        written = matching(self.work, self.record["files"])
+        written = matching(self.work, self._record["files"])
         facts["files"] = [glob.escape(path.relative_to(self.work).as_posix()) for path in written]
         marker = self.work / (STARTED if (self.work / STARTED).exists() else DONE)
-        write_json(marker, self.record | facts)
+        write_json(marker, self._record | facts)
         marker.replace(self.work / DONE)
 
     def _work_in(self, folder: Path) -> bool:
@@ -239,7 +197,7 @@ class RunDirectory:
 
     def _check_nothing_is_lost(self, owned: Sequence[Path], has_record: bool) -> None:
         """Refuse if a file of the user's has a name that this run writes, or an input is among the earlier run's."""
-        foreign = sorted(set(matching(self.path, self.record["files"])) - set(owned))
+        foreign = sorted(set(matching(self.path, self._record["files"])) - set(owned))
         if foreign := foreign + ([] if has_record else matching(self.path, [DONE, STARTED, *RESULT_FOLDERS])):
             raise InputError(
                 f"{foreign[0]} is in the way, and is not from a run of these scripts. "
@@ -250,15 +208,15 @@ class RunDirectory:
                 raise InputError(f"{path} is an input, and this run would replace it. Choose another --output_dir.")
 
     def _is_edited(self, earlier: Record) -> bool:
-        return bool(earlier) and earlier["code"]["fingerprint"] != self.record["code"]["fingerprint"]
+        return bool(earlier) and earlier["code"]["fingerprint"] != self._record["code"]["fingerprint"]
 
     def _first_change(self, earlier: Record) -> str | None:
         if not earlier:
             return None
-        if earlier["stage"] != self.record["stage"]:
+        if earlier["stage"] != self._record["stage"]:
             return f"it is from {earlier['stage']}"
-        then, now = (record["arguments"] | record["own_arguments"] for record in (earlier, self.record))
-        ignored = INCIDENTAL | MAY_CHANGE | OF_THE_DEVICE | (set(earlier["chosen"]) & set(self.record["chosen"]))
+        then, now = (record["arguments"] | record["own_arguments"] for record in (earlier, self._record))
+        ignored = INCIDENTAL | MAY_CHANGE | OF_THE_DEVICE | (set(earlier["chosen"]) & set(self._record["chosen"]))
         if not earlier["is_finished"]:  # Its remaining steps must have the size of those that it has taken.
             ignored = (ignored | MAY_CHANGE_UNFINISHED) - {"global_batch_size"}
         if then.get("global_batch_size") == now.get("global_batch_size"):
@@ -266,7 +224,7 @@ class RunDirectory:
         for name, value in now.items():  # A flag that only one of the two knows is no change.
             if name not in ignored and then.get(name, value) != value:
                 return f"--{name} was {then[name]} and is now {value}"
-        for name in {**earlier["inputs"], **self.record["inputs"]}:
-            if earlier["inputs"].get(name) != self.record["inputs"].get(name):
+        for name in {**earlier["inputs"], **self._record["inputs"]}:
+            if earlier["inputs"].get(name) != self._record["inputs"].get(name):
                 return f"the input {name} has changed"
         return None

@@ -55,7 +55,7 @@ class Document:
         return (start, end) if self.places is None else self.places.in_source(start, end)
 
     def in_text(self, offset: int) -> int:
-        """The reverse of `in_source`, for a start or an end."""
+        """The offset in the text of a start or an end in the file."""
         return offset if self.places is None else self.places.in_text(offset)
 
     def page_of(self, offset: int) -> int:

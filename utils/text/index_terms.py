@@ -40,7 +40,7 @@ def index_terms(text: str) -> list[str]:
 
 
 def question_terms(question: str) -> list[str]:
-    """Those that say what a question is about. BM25 would take "what" and "my" for its rarest, most telling words."""
+    """The terms that say what a question is about. BM25 would take "what" and "my" for its most telling words."""
     kept = re.sub(
         r"\w+",
         lambda word: "" if word[0].lower() in STOP_WORDS and not _is_short_name(word[0]) else word[0],

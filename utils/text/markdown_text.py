@@ -5,6 +5,8 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+from markdown_it.token import Token
+
 from .. import limits
 from ..errors import InputError
 from .html_text import add_html
@@ -21,11 +23,11 @@ def parse_markdown(source: str, name: str, is_mdx: bool = False) -> VisibleText:
     """The text of a page as it is rendered. Front matter gives the title and is text too, and MDX loses its imports."""
     follower = _Follower(source := for_the_parser(source))
     try:
-        for previous, token in itertools.pairwise([None, *markdown_parser(is_mdx).parse(source)]):
+        for previous, token in itertools.pairwise([Token("start", "", 0), *markdown_parser(is_mdx).parse(source)]):
             if token.level >= limits.NESTING - 1:  # The parser would drop what lies deeper.
                 raise InputError(f"Its lists and quotations lie {limits.NESTING} deep in each other, the limit.")
             is_code = is_mdx and token.type == "inline" and token.level == 1 and MDX_CODE.match(token.content)
-            if not is_code and not (previous and previous.type == "admonition_title_open"):  # The box has its title.
+            if not is_code and previous.type != "admonition_title_open":  # The box has its title.
                 follower.block(token)
         visible = follower.builder.finish(len(source))
     except InputError as error:

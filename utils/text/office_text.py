@@ -35,8 +35,7 @@ def read_slides(name: str, data: bytes) -> Document:
 
 
 def _sections(data: bytes, kind: Any) -> list[Node]:
-    with office_oxide.Document.from_bytes(data, kind) as document:
-        return document.to_ir()["sections"]
+    return office_oxide.Document.from_bytes(data, kind).to_ir()["sections"]
 
 
 def _visible(nodes: Iterable[Node]) -> VisibleText:

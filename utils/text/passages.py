@@ -76,7 +76,7 @@ def _ranker_of(context: str, size: PassageSize) -> BM25:
 
 
 def spans_within(spans: Iterable[Span], passage: Span) -> tuple[Span, ...]:
-    """Those of the spans that lie wholly inside the passage."""
+    """The spans that lie wholly inside the passage."""
     return tuple((start, end) for start, end in spans if passage[0] <= start and end <= passage[1])
 
 

@@ -90,7 +90,7 @@ def _mended(texts: Sequence[str]) -> list[str]:
         is_name = not match[2][:1].islower() and not (match[1].isupper() and match[2].isalpha())
         are_words = {first, second} <= words and min(len(first), len(second)) > 3
         is_real = f"{first}-{second}" in hyphenated or (first + second not in words and (is_name or are_words))
-        return match[1] + "-" * (is_real or first[-1:].isdecimal())
+        return f"{match[1]}-" if is_real or first[-1:].isdecimal() else match[1]
 
     def accent(match: re.Match[str]) -> str:
         return unicodedata.normalize("NFC", match[2].replace("ı", "i") + ACCENTS[match[1]])
@@ -107,11 +107,14 @@ def _joined(name: str, pages: Sequence[list[str]], bookmarks: dict[int, list[tup
         for level, title in bookmarks.get(number, ()):
             words = r"\s+".join(map(re.escape, title.split()))
             if match := re.compile(rf"^(?:[\dA-Z][\d.]* )?{words}$", re.I | re.M).search(text, done):
-                parts += [text[done : max(match.start() - 1, done)].replace("\n", " "), "\n" * (match.start() > done)]
-                parts += [match[0].replace("\n", " "), "\n" * (match.end() < len(text))]
+                parts += [
+                    text[done : max(match.start() - 1, done)].replace("\n", " "),
+                    "\n" if match.start() > done else "",
+                ]
+                parts += [match[0].replace("\n", " "), "\n" if match.end() < len(text) else ""]
                 headings.append(Heading(size + match.start(), size + match.end(), level, title))
                 done = match.end() + 1
-        texts.append("".join([*parts, text[done:].replace("\n", " ")]) + " " * bool(text))
+        texts.append("".join([*parts, text[done:].replace("\n", " ")]) + (" " if text else ""))
         size += len(texts[-1])
     starts = list(itertools.accumulate(map(len, texts[:-1]), initial=0))
     return Document(name, "".join(texts), starts, headings=headings)

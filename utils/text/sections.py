@@ -31,7 +31,6 @@ class Passage(NamedTuple):
 
     @property
     def text(self) -> str:
-        """Its characters."""
         return self.document.text[self.start : self.end]
 
     @property

@@ -71,7 +71,7 @@ class SourceMap:
         return (start + at - first, start + at - first + 1) if following - first == end - start else (start, end)
 
     def in_text(self, offset: int) -> int:
-        """The reverse, for a start or an end."""
+        """The offset in the text of a start or an end in the source."""
         run = int(np.searchsorted(self.runs[:-1, 1], offset, side="right")) - 1
         if run < 0:
             return 0

@@ -16,12 +16,12 @@ from ..errors import InputError, logger
 from ..models.batching import CPU_MICRO_BATCH_TOKENS
 from ..models.hardware import check_has_kernels, choose_precision, on_cpu
 from ..models.model_flags import ModelArguments, WindowArguments
-from ..pages.answered_pages import AnswerArguments
+from ..pages.answered_pages import ThresholdArguments
 from ..pages.page_splits import PAGE_ONLY_FLAGS, PageArguments, data_holds_pages
 from ..postprocess.decoding import DecodingArguments
 from ..storage.lineage import INPUT_FLAGS, check_inputs_survive
 from ..storage.run_files import is_adapter
-from ..storage.saved_runs import SPLITS
+from ..storage.saved_run import SPLITS
 from ..storage.upgrades import flags_to_go_on_with
 from .flags import (
     LORA_RATE,
@@ -55,7 +55,7 @@ class StageArguments:
     sampling: SamplingArguments
     decoding: DecodingArguments
     pages: PageArguments
-    answers: AnswerArguments
+    answers: ThresholdArguments
     run: RunArguments
     training: TrainingArguments
     averaging: AveragingArguments
@@ -71,7 +71,7 @@ class StageArguments:
 
     @property
     def splits(self) -> set[str]:
-        """Those of "train", "eval" and "predict" that the stage runs."""
+        """Which of "train", "eval" and "predict" the stage runs."""
         return {split for split in FILE_FLAGS if getattr(self.training, f"do_{split}")}
 
     @property

@@ -24,11 +24,11 @@ TRAINER_FLAGS = {
     "output_dir": "Where the model, logits and scores go. A stopped run goes on there.",
     "do_train": "Train.",
     "do_eval": "Score the validation files, and save their logits.",
-    "do_predict": "The same for the test files.",
+    "do_predict": "Score the test files, and save their logits.",
     "learning_rate": "The highest rate, from which it falls to 0.",
     "per_device_train_batch_size": "Windows in a step.",
     "num_train_epochs": "How long to train.",
-    "max_steps": "The same, in steps.",
+    "max_steps": "How many steps to train, in place of epochs.",
     "seed": "Of the order, of dropout and of a new head.",
 }
 

@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -11,6 +10,7 @@ from ..command_line import EXAMPLE_QUESTION, next_command
 from ..errors import logger, some_of
 from ..models.window_tables import Windows
 from ..reporting.tables import Table, markdown
+from ..storage.saved_run import SavedRun
 from ..text.passages import gold_answers_kept
 from .arguments import StageArguments
 from .sampling import trainable_questions
@@ -61,13 +61,14 @@ ALWAYS_ANSWERS = (
 )
 
 
-def last_words(record: Mapping[str, Any], arguments: StageArguments, output: Path, table: Table) -> str:
+def last_words(run: SavedRun, arguments: StageArguments, table: Table) -> str:
     """The lines for a run that has just finished."""
-    made = ["the model"] * arguments.saves_model + ["logits and answers"] * bool(arguments.scored_splits)
-    lines = [markdown([table])] if len(table.rows) > 1 else [table.note] * bool(table.note)
-    if arguments.training.do_train and not record["abstains"] and arguments.data.handle_impossible_answer is None:
+    kinds = {"the model": arguments.saves_model, "logits and answers": arguments.scored_splits}
+    made, output = list(filter(kinds.get, kinds)), run.path
+    lines = list(filter(None, [markdown([table]) if len(table.rows) > 1 else table.note]))
+    if arguments.training.do_train and not run.abstains and arguments.data.handle_impossible_answer is None:
         lines.append(ALWAYS_ANSWERS)
-    what, command = _next_step(record["stage"], arguments, output, record["kind"] == "pages")
+    what, command = _next_step(run.stage, arguments, output, run.kind == "pages")
     return "\n".join([*lines, f"{output} has {', '.join(made) or 'the run'}. Next, {what}:", f"  {command}"])
 
 

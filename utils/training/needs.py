@@ -9,9 +9,9 @@ from transformers import TrainingArguments
 from ..errors import InputError
 from ..models.adapters import has_adapter
 from ..models.window_tables import Windows
-from ..storage.saved_runs import SPLITS
+from ..storage.saved_run import SPLITS
 from .arguments import StageArguments, global_batch_size
-from .forecasts.cost_table import free_disk, size_text
+from .forecasts.costs import free_disk, size_text
 from .page_shards import PageShards
 from .sampling import MixtureSampler
 from .stage import Run
@@ -64,7 +64,7 @@ def check_disk(
         advice = f" With --save_strategy no, it needs {size_text(checkpoints)} less but cannot be resumed."
         raise InputError(
             f"The stage needs at least {size_text(needed)} more in {run.directory.path}, and that disk has "
-            f"{size_text(free)} free. Make room, or choose another --output_dir.{advice * bool(checkpoints)}"
+            f"{size_text(free)} free. Make room, or choose another --output_dir.{advice if checkpoints else ''}"
         )
 
 

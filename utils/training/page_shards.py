@@ -1,6 +1,5 @@
 """Read a stage's validation, test and scored pages a shard at a time, so that memory does not grow with them."""
 
-import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -13,7 +12,7 @@ from tqdm.auto import tqdm
 
 from ..command_line import build
 from ..cores import usable_cores
-from ..data.examples import QuestionSet, fingerprint_of
+from ..data.examples import QuestionSet
 from ..errors import logger
 from ..models.batching import groups
 from ..models.window_tables import Windows, windows_in_memory
@@ -29,7 +28,7 @@ from ..pages.stack import Stack, StackingArguments
 from ..pages.streams import is_saved, stream_pages, write_shards
 from ..reporting.tables import page_tables
 from ..storage.logits import DatasetLogits
-from ..storage.saved_runs import SPLITS
+from ..storage.saved_run import SPLITS
 from .arguments import StageArguments
 from .metric_modules import score_pages_with_module
 from .stage import Run
@@ -80,18 +79,13 @@ class PageShards(Dataset[Windows]):
         return windows_in_memory(candidates, self.windower)
 
     def __iter__(self) -> Iterator[Windows]:
-        if not (workers := min(self.workers, len(self)) * (len(self) > 1)):
+        if not self.workers or len(self) < 2:
             return map(self.__getitem__, range(len(self)))
-        return iter(DataLoader(self, batch_size=None, num_workers=workers, prefetch_factor=1))
+        return iter(DataLoader(self, batch_size=None, num_workers=min(self.workers, len(self)), prefetch_factor=1))
 
     def of(self, *datasets: PageSet) -> "PageShards":
         """Other pages, read in the same way."""
         return replace(self, datasets=datasets)
-
-    def fingerprint(self) -> str:
-        """That of all the candidates which are read."""
-        pages = itertools.chain(*self.datasets)
-        return fingerprint_of(example for page in pages for example in self.selection.prepare(page)[1])
 
 
 def _shards_of(dataset: PageSet) -> list[PageSet]:
@@ -145,7 +139,7 @@ def save_page_logits(run: Run, trainer: QuestionAnsweringTrainer, shards: Mappin
         logger.info(f"{split} {dataset.name}: {len(dataset):,} pages")
         computed = _computed(run, trainer, own)
         if run.writes:
-            write_shards(folder, computed, own.fingerprint(), run.weights)
+            write_shards(folder, computed, run.weights)
         for _ in computed:  # The other processes do their share of the work.
             pass
 
@@ -162,7 +156,7 @@ def save_page_answers(run: Run) -> None:
         ]
 
     pages = {split: {name: answered(split, name) for name in run.names[split]} for split in SPLITS}
-    logits = ReaderLogits([run.saved], pages)
+    logits = ReaderLogits([run.directory.run], pages)
     run.save_answers(Stack.fit("average", logits, stack.settings).predict(logits), page_tables)
 
 

@@ -12,12 +12,11 @@ import transformers
 from ..data.examples import QuestionSet
 from ..errors import InputError, logger
 from ..models.adapters import add_adapter
-from ..models.batching import Collator
 from ..models.checkpoints import Checkpoint, load_checkpoint
 from ..models.hardware import keep_freed_memory, use_every_core
 from ..models.window_tables import Windows, build_windows
 from ..models.windows import Windower
-from ..storage.saved_runs import abstains
+from ..storage.definitions import abstains
 from ..storage.upgrades import page_input_of, upgrade_inputs, was_begun_by_version_0_1
 from .arguments import RECOMPUTING_FLAG, StageArguments
 
@@ -110,7 +109,15 @@ def cached_windows(questions: QuestionSet, windower: Windower, arguments: StageA
     )
 
 
-def make_collator(checkpoint: Checkpoint, arguments: StageArguments) -> Collator:
-    """What pads windows into batches, as the flags ask."""
+def trainer_settings(checkpoint: Checkpoint, arguments: StageArguments) -> dict[str, Any]:
+    """The arguments of the `Trainer` that are alike in every stage: the model, its batches, and the fast path."""
     length = arguments.windows.max_seq_length if arguments.run.pad_to_max_length else None
-    return checkpoint.collator(length, arguments.run.every_occurrence, arguments.training.device)
+    return {
+        "model": checkpoint.model,
+        "processing_class": checkpoint.tokenizer,
+        "args": arguments.training,
+        "data_collator": checkpoint.collator(length, arguments.run.every_occurrence, arguments.training.device),
+        "max_piece_tokens": arguments.run.max_piece_tokens or 0,
+        "cheap_dropout": arguments.run.cheap_dropout,
+        "packing": bool(arguments.run.packing),
+    }

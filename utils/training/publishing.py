@@ -1,10 +1,9 @@
 """A checkpoint's model card, and --push_to_hub, which uploads the two and nothing else of the directory."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 import yaml
 from huggingface_hub import CommitOperationAdd, HfApi
@@ -14,8 +13,8 @@ from ..data.json_files import read_json
 from ..errors import InputError, first_line, logger
 from ..files import write_text
 from ..reporting.tables import as_text
-from ..storage.run_directory import read_record
 from ..storage.run_files import ADAPTER_BASE, ADAPTER_CONFIG, ADAPTER_WEIGHTS, MODEL_FILES, matching
+from ..storage.saved_run import SavedRun
 from .arguments import StageArguments, global_batch_size
 
 TAG = "qa-experts"
@@ -30,9 +29,9 @@ def write_model_card(card: str, folder: Path, output_dir: Path) -> None:
         write_text(folder / path.name, card)
 
 
-def model_card(name: str, arguments: StageArguments, record: Mapping[str, Any], tables: str) -> str:
-    """The card of the run with this name and record."""
-    trained_on, learnt_from = record["datasets"]["train"], record["lineage"]["datasets"]
+def model_card(name: str, arguments: StageArguments, run: SavedRun, tables: str) -> str:
+    """The card of a run, under this name."""
+    trained_on, learnt_from = run.datasets["train"], sorted(run.lineage.datasets)
     training, windows = arguments.training, arguments.windows
     # A card may be published, so a local model goes by its folder's name alone.
     origins = [arguments.model.model_name_or_path, *arguments.averaging.average_with]
@@ -55,9 +54,7 @@ def model_card(name: str, arguments: StageArguments, record: Mapping[str, Any], 
     if learnt_from:
         facts.append(f"Data that it has learnt from or was chosen on: {', '.join(learnt_from)}.")
     facts.append(f"Reads windows of {windows.max_seq_length} tokens that overlap by {windows.doc_stride}.")
-    facts.append(
-        "It may give no answer." if record["abstains"] else "It always answers, even if the text has no answer."
-    )
+    facts.append("It may give no answer." if run.abstains else "It always answers, even if the text has no answer.")
     parts = [
         f"---\n{yaml.safe_dump(metadata)}---",
         f"# {as_text(name)}",
@@ -91,7 +88,7 @@ def base_on_the_hub(arguments: StageArguments) -> tuple[str, str]:
     base = arguments.model.model_name_or_path
     if not Path(base).is_dir():
         return base, arguments.model.model_revision
-    if not (pushed := read_record(Path(base)).get("pushed_to")):
+    if not (pushed := SavedRun.open(base).pushed_to):
         raise InputError(
             f"An adapter loads only with its base, and {base} is not on the Hub. Train that with --push_to_hub, or "
             "start from a model on the Hub. Or train without the flag, and push the result of --merge_adapter."

@@ -10,12 +10,12 @@ from ..data.splits import Splits, read_splits
 from ..errors import InputError, logger, some_of
 from ..models.window_tables import Windows
 from ..models.windows import Windower
-from ..postprocess.answered import Answered
+from ..postprocess.answered import AnsweredQuestions
 from ..postprocess.combining import predict_dataset
 from ..postprocess.ensemble import Ensemble, ExpertLogits, validate
 from ..reporting.tables import rules_note, score_tables
 from ..storage.logits import DatasetLogits
-from ..storage.saved_runs import SPLITS
+from ..storage.saved_run import SPLITS
 from ..text.passages import PassageSize, gold_answers_kept, with_best_passages
 from .arguments import StageArguments
 from .messages import describe_windows, warn_of_long_answers
@@ -111,7 +111,7 @@ def mixture_sampler(datasets: Sequence[Windows], arguments: StageArguments) -> M
 
 def score_questions(saved: Sequence[DatasetLogits], arguments: StageArguments) -> dict[str, float]:
     """F1 and exact match of logits for the validation files, as training logs them."""
-    answered = [Answered(logits.questions, predict_dataset([logits], arguments.decoding)) for logits in saved]
+    answered = [AnsweredQuestions(logits.questions, predict_dataset([logits], arguments.decoding)) for logits in saved]
     return validate(answered, arguments.decoding, score_with_modules)[2]
 
 
@@ -119,7 +119,7 @@ def save_answers(run: Run, saved: Mapping[str, Sequence[DatasetLogits]]) -> None
     """Decode each split's logits as an ensemble of one, and write the answers and scores beside them."""
     if not run.writes:
         return
-    logits = ExpertLogits([run.saved], {split: [[dataset] for dataset in saved[split]] for split in SPLITS})
+    logits = ExpertLogits([run.directory.run], {split: [[dataset] for dataset in saved[split]] for split in SPLITS})
     answers = Ensemble.fit("product", logits, run.arguments.decoding, calibrate=False).predict(logits)
     asked = {split: [dataset.questions for dataset in saved[split]] for split in SPLITS}
     for split in SPLITS if run.arguments.run.max_windows else ():

@@ -15,7 +15,7 @@ from ..files import relative_path, write_text
 from ..models.checkpoints import Checkpoint, restore_weights
 from ..models.hardware import attention_for_any_length
 from ..models.window_tables import Windows
-from ..postprocess.base import Answers, hold_out
+from ..postprocess.base import ModelAnswers, hold_out
 from ..reporting.tables import Table, markdown, stage_table
 from ..storage.lineage import Lineage, lineage_of
 from ..storage.logits import LOGITS_FILE, DatasetLogits, read_logits, write_logits
@@ -29,7 +29,7 @@ from ..storage.run_files import (
     remove_checkpoint,
     weights_fingerprint,
 )
-from ..storage.saved_runs import SPLITS, SavedRun
+from ..storage.saved_run import SPLITS
 from .arguments import StageArguments
 from .messages import last_words
 from .preparing import describe_hardware, starting_models_abstain
@@ -48,7 +48,7 @@ class Run:
     weights: str  # The fingerprint of the model's weights.
     is_finished: bool = False  # Whether this very run is already in the directory.
     progress: Progress = field(default_factory=Progress)
-    answers: Answers | None = None  # Once the datasets are scored.
+    answers: ModelAnswers | None = None  # Once the datasets are scored.
     tables: list[Table] = field(default_factory=list)  # For results.md and the model card.
     facts: dict[str, Any] = field(default_factory=dict)  # More for run.json.
     notes: list[str] = field(default_factory=list)  # For the table that is printed last.
@@ -60,7 +60,7 @@ class Run:
 
     @property
     def name(self) -> str:
-        """That of the output directory."""
+        """The output directory's last part, which names the run in its tables."""
         return self.directory.path.resolve().name
 
     @property
@@ -109,12 +109,7 @@ class Run:
             write_logits(path, saved)
         return saved
 
-    @property
-    def saved(self) -> SavedRun:
-        """The run, as a later stage will see it."""
-        return SavedRun(str(self.path), self.directory.record)
-
-    def save_answers(self, answers: Answers, tables: Callable[..., list[Table]]) -> None:
+    def save_answers(self, answers: ModelAnswers, tables: Callable[..., list[Table]]) -> None:
         """Write the answers and their scores, with marks where the model has met the questions."""
         self.answers = answers
         for split in filter(answers.labelled, SPLITS):
@@ -127,10 +122,10 @@ class Run:
         arguments = self.arguments
         if self.writes:
             results, marks = (self.answers.results, self.answers.marks) if self.answers else ({}, {})
-            if self.tables and TABLES in self.directory.record["files"]:
+            if self.tables and TABLES in self.directory.run.files:
                 write_text(self.path / TABLES, markdown(self.tables))
             if arguments.saves_model and not self.directory.is_restoring:
-                card = model_card(self.name, arguments, self.directory.record, markdown(self.tables))
+                card = model_card(self.name, arguments, self.directory.run, markdown(self.tables))
                 write_model_card(card, self.path, self.directory.path)
                 if arguments.training.push_to_hub:
                     self.facts["pushed_to"] = upload_model(arguments, self.name, self.path, card)
@@ -141,7 +136,7 @@ class Run:
             self.directory.finish(**facts, marks={"model": marks})
             table = stage_table(self.names, results, marks, " ".join(filter(None, self.notes)))
             try:
-                print(last_words(self.directory.record, arguments, self.path, table), flush=True)
+                print(last_words(self.directory.run, arguments, table), flush=True)
             except BrokenPipeError:  # The run has succeeded all the same.
                 close_standard_output()
         trainer.accelerator.wait_for_everyone()
@@ -184,15 +179,14 @@ def open_run(
     with RunDirectory(
         output, stage, arguments.flags, inputs, files, reads, True, arguments.own_flags, arguments.chosen
     ) as directory:
-        # What the run will have seen is recorded first, since it also holds for the checkpoints of a killed run.
-        directory.record |= {
-            "kind": "pages" if "score" in splits else "questions",
-            "datasets": names,
-            "scored_on": inputs,
-            "hardware": describe_hardware(arguments),
-        }
-        directory.record["lineage"] = {"datasets": sorted(lineage.datasets), "few_shot": lineage.few_shot}
-        directory.record["abstains"] = _abstains(arguments, splits)
+        directory.note(
+            kind="pages" if "score" in splits else "questions",
+            datasets=names,
+            scored_on=inputs,
+            hardware=describe_hardware(arguments),
+            lineage={"datasets": sorted(lineage.datasets), "few_shot": lineage.few_shot},
+            abstains=_abstains(arguments, splits),
+        )
         run = Run(arguments, directory, names, checkpoint.fingerprint)
         directory.claim_if_free(TABLES)
         needed = run.writes and directory.begin(arguments.run.overwrite_output_dir, arguments.saves_model)

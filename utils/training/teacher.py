@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import asdict, replace
 from functools import cached_property
-from pathlib import Path
 
 from filelock import FileLock
 
@@ -14,9 +13,9 @@ from ..files import cache_folder
 from ..models.loaded_runs import LoadedRun, Runtime
 from ..postprocess.ensemble import Ensemble
 from ..postprocess.soft_labels import SoftLabel, soft_label
+from ..storage.definitions import kind_of
 from ..storage.logits import LOGITS_FILE, QuestionLogits, read_logits, write_logits
-from ..storage.run_directory import check_weights_beside
-from ..storage.saved_runs import SPLITS, SavedRun, open_definition
+from ..storage.saved_run import SPLITS, SavedRun
 
 QUESTIONS_A_SHARD = 500  # A stopped run loses at most this many.
 
@@ -27,10 +26,9 @@ class Teacher:
     def __init__(self, name: str, runtime: Runtime) -> None:
         if not name:
             raise InputError("--teacher is needed: a run, the output of run_ensemble.py, or a model on the Hub.")
-        definition, members = open_definition(name)
-        if members[0].record.get("kind") == "pages":
+        if kind_of(name) == "pages":
             raise InputError(f"{name} reads Natural Questions pages. A teacher must answer plain questions.")
-        self.ensemble = replace(Ensemble.of(definition), members=members).pruned()
+        self.ensemble = Ensemble.load(name).pruned()
         self.members = [_Member(member, runtime) for member in self.ensemble.members]
         numbers = [asdict(self.ensemble.combination), self.ensemble.decoding.window_scores, self.ensemble.threshold]
         self.fingerprint = digest([[member.fingerprint for member in self.members], numbers])
@@ -60,9 +58,8 @@ class _Member:
 
     def __init__(self, source: SavedRun, runtime: Runtime) -> None:
         self.source, self.runtime = source, runtime
-        if source.record:
-            check_weights_beside(Path(source.name), source.record["weights_fingerprint"])
-        self.fingerprint = source.record["fingerprint"] if source.record else self._model.checkpoint.fingerprint
+        source.check_weights_beside()
+        self.fingerprint = source.fingerprint or self._model.fingerprint
 
     @cached_property
     def _model(self) -> LoadedRun:
@@ -71,8 +68,8 @@ class _Member:
     @cached_property
     def _saved(self) -> dict[tuple[str, str], QuestionLogits]:
         rows: dict[tuple[str, str], QuestionLogits] = {}
-        for split in SPLITS if self.source.record else ():
-            for name in self.source.datasets[split]:
+        for split in SPLITS:
+            for name in self.source.datasets.get(split, ()):
                 if (self.source.path / split / name / LOGITS_FILE).exists():
                     saved = self.source.read(split, name)
                     rows |= dict(zip(map(_key, saved.questions.examples), saved.rows, strict=True))

@@ -1,10 +1,24 @@
-"""What a stage expects to need. A dry run of a recipe collects these in a folder, and keeps none of them."""
+"""What a stage expects to need, and the table of that for several. A recipe calls this file with DRY_RUN=1:
 
+python -m utils.training.forecasts.costs FOLDER FLAGS...    # add an evaluation-only stage with these flags
+python -m utils.training.forecasts.costs FOLDER             # print the table
+"""
+
+import argparse
 import json
+import os
+import shutil
+import sys
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from ...files import write_json
+from ...reporting.tables import Table, markdown
+
+HEADER = ["stage", "steps", "windows read", "time", "memory", "GPU memory", "disk for data", "disk for weights"]
+# An evaluation-only stage: its imports and plots, and how often it goes over a member's logits for all its rows.
+BASE_SECONDS, BASE_MEMORY, PASSES = 10, 300e6, 4
 
 
 @dataclass
@@ -37,7 +51,87 @@ class Forecast:
 
 
 def read_forecasts(folder: str | None) -> dict[str, Forecast]:
-    """Those of a recipe's stages so far, in order, by their --output_dir."""
+    """The forecasts of a recipe's stages so far, in order, by their --output_dir."""
     paths = sorted(Path(folder).glob("[0-9][0-9][0-9].json")) if folder else []
     forecasts = [Forecast(**json.loads(path.read_bytes())) for path in paths]
     return {forecast.output_dir: forecast for forecast in forecasts}
+
+
+def size_text(size: float) -> str:
+    """Such as "340 MB" or "1.2 GB"."""
+    return f"{size / 1e6:,.0f} MB" if size < 1e9 else f"{size / 1e9:,.1f} GB"
+
+
+def time_text(seconds: float) -> str:
+    """Such as "40 s", "12 min" or "3.5 h"."""
+    if seconds < 120:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:,.1f} h"
+
+
+def forecast_table(stages: Sequence[Forecast]) -> Table:
+    """A row for each stage, with what is on the disk at its fullest moment, and a last one for all."""
+    root = os.path.commonpath([Path(stage.output_dir).resolve().parent for stage in stages])
+    cached: set[str] = set()
+    data = weights = 0.0
+    figures = {}
+    for stage in stages:
+        new = [cost for key, cost in stage.caches.items() if key not in cached]
+        cached |= set(stage.caches)
+        data += stage.results + sum(size for size, _ in new)
+        weights += stage.weights
+        work = [stage.steps, stage.read_windows, stage.seconds + sum(seconds for _, seconds in new)]
+        sizes = [stage.memory, stage.gpu_memory, data + stage.own_windows, weights + stage.checkpoints]
+        figures[os.path.relpath(Path(stage.output_dir).resolve(), root)] = work + sizes
+    fullest = max(row[-2] + row[-1] for row in figures.values())
+    if len(stages) > 1:
+        columns = list(zip(*figures.values(), strict=True))
+        figures["all stages"] = [*map(sum, columns[:3]), *map(max, columns[3:])]
+    rows = [HEADER] + [
+        [name, f"{steps:,}", f"{windows:,}", time_text(seconds), *map(size_text, sizes)]
+        for name, (steps, windows, seconds, *sizes) in figures.items()
+    ]
+    if not any(stage.gpu_memory for stage in stages):
+        rows = [row[:5] + row[6:] for row in rows]
+    free = free_disk(Path(root))
+    verdict = "That is NOT ENOUGH." if fullest > free else "That is enough."
+    note = (
+        f"The disk must hold {size_text(fullest)} at once, caches included, and {root} has {size_text(free)} free. "
+        f"{verdict} Nothing was trained or written there."
+    )
+    return Table("A forecast, from a short trial on this machine", rows, note)
+
+
+def free_disk(path: Path) -> int:
+    """The free bytes where a folder is, or will be."""
+    return shutil.disk_usage(next(folder for folder in (path, *path.resolve().parents) if folder.exists())).free
+
+
+def evaluation_forecast(words: Sequence[str], earlier: Mapping[str, Forecast]) -> Forecast:
+    """The forecast for run_ensemble.py or run_quesbelm.py with these flags, from those of the runs that it reads."""
+    parser = argparse.ArgumentParser(allow_abbrev=False)
+    parser.add_argument("--experts", "--readers", nargs="+", action="extend", default=[])
+    parser.add_argument("--compare", "--baseline", nargs="+", action="extend", default=[])
+    parser.add_argument("--output_dir")
+    flags = parser.parse_known_args(words)[0]
+    members, others = ([earlier[run] for run in runs if run in earlier] for runs in (flags.experts, flags.compare))
+    seconds = PASSES * sum(run.answer_seconds for run in members) + sum(run.answer_seconds for run in others)
+    return Forecast(
+        flags.output_dir,
+        seconds=BASE_SECONDS + seconds,
+        memory=BASE_MEMORY + sum(run.logits_memory for run in members) + sum(run.answers_memory for run in others),
+        results=max((run.answers_memory for run in members), default=0),
+    )
+
+
+def main(argv: Sequence[str]) -> None:
+    """Add a stage to the folder, or print its table."""
+    folder, *words = argv
+    if words:
+        evaluation_forecast(words, read_forecasts(folder)).save(folder)
+    else:
+        print(markdown([forecast_table(list(read_forecasts(folder).values()))]), end="")
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

@@ -23,15 +23,14 @@ from ...pages.streams import stream_pages, write_shards
 from ...postprocess.combining import predict_dataset
 from ...reporting.tables import markdown
 from ...storage.logits import LOGITS_FILE, write_logits
-from ...storage.saved_runs import SPLITS
+from ...storage.saved_run import SPLITS
 from ..arguments import StageArguments
 from ..needs import steps_of, times_in_training, weight_bytes
 from ..page_shards import PageShards, stack_of_one, with_pages
 from ..pages import Rankers, draw_training_windows
 from ..sampling import MixtureSampler
-from .cost_table import forecast_table
-from .costs import Forecast
-from .timing import Trial
+from .costs import Forecast, forecast_table
+from .timing import TimedTrial
 
 TRIAL_QUESTIONS = 200
 # Sizes in memory that a sample is too small to show.
@@ -72,7 +71,7 @@ def forecast_questions(
     pools = zip(windows["train"], sampler.pools if sampler else (), strict=True)
     forecast.epoch_windows = round(sum(len(pool) * _scale(dataset) for dataset, pool in pools))
     with tempfile.TemporaryDirectory() as folder, attention_for_any_length():
-        trial = Trial(checkpoint, args, folder)
+        trial = TimedTrial(checkpoint, args, folder)
         a_step = trial.train(windows["train"], sampler)
         read = {split: [_read_questions(trial, each, windower) for each in windows[split]] for split in SPLITS}
     # The logits of the best validation and of the latest stay in memory, and the best are not computed again.
@@ -102,7 +101,7 @@ def forecast_pages(
         forecast.caches[file.path.name] = (file.path.stat().st_size * file.scale, file.seconds)
         forecast.memory += BYTES_A_PAGE * len(file.keys) * file.scale
     with tempfile.TemporaryDirectory() as folder, attention_for_any_length():
-        trial = Trial(checkpoint, args, folder)
+        trial = TimedTrial(checkpoint, args, folder)
         a_step = trial.train(windows, sampler)
         read = {
             split: [_read_pages(trial, own.of(dataset), split == "score") for dataset in own.datasets]
@@ -127,7 +126,7 @@ def _started(args: StageArguments) -> Forecast:
     return Forecast(str(args.training.output_dir), args.model.model_name_or_path, seconds=seconds)
 
 
-def _read_questions(trial: Trial, windows: Windows, windower: Windower) -> Reading:
+def _read_questions(trial: TimedTrial, windows: Windows, windower: Windower) -> Reading:
     sample = windows_in_memory(draw_questions(windows.questions, TRIAL_QUESTIONS, 0), windower)
     tokens = int(windows.column("length").sum()) * _scale(windows)
     scale = tokens / max(int(sample.column("length").sum()), 1)
@@ -148,7 +147,7 @@ def _read_questions(trial: Trial, windows: Windows, windower: Windower) -> Readi
     )
 
 
-def _read_pages(trial: Trial, shards: PageShards, only_scores: bool) -> Reading:
+def _read_pages(trial: TimedTrial, shards: PageShards, only_scores: bool) -> Reading:
     folder, stack = Path(tempfile.mkdtemp(dir=trial.folder)), stack_of_one(trial.arguments)
     windows = tokens = 0
     cutting = 0.0
@@ -167,7 +166,7 @@ def _read_pages(trial: Trial, shards: PageShards, only_scores: bool) -> Reading:
         for number, logits in enumerate(computed()):
             write_scores(folder / f"{number}.{SCORES_FILE}", logits, "")
     else:
-        write_shards(folder, computed(), shards.fingerprint(), "")
+        write_shards(folder, computed(), "")
     saved = time.monotonic()
     pages = [] if only_scores else [kept for page in stream_pages(folder, "") for kept in stack.answers_only(page)]
     answer_seconds, scale = time.monotonic() - saved, shards.datasets[0].scale
@@ -187,7 +186,7 @@ def _read_pages(trial: Trial, shards: PageShards, only_scores: bool) -> Reading:
 
 def _add_work(
     forecast: Forecast,
-    trial: Trial,
+    trial: TimedTrial,
     a_step: float,
     read: Mapping[str, Sequence[Reading]],
     validations: int,

@@ -3,6 +3,7 @@
 import copy
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ from ...numerics import Floats
 from ...storage.logits import DatasetLogits
 from ..arguments import StageArguments
 from ..losses import usual_loss
-from ..preparing import make_collator
+from ..preparing import trainer_settings
 from ..sampling import MixtureSampler
 from ..trainer import QuestionAnsweringTrainer
 
@@ -41,7 +42,7 @@ class StepTimer(TrainerCallback):
         control.should_training_stop |= args.world_size == 1 and self.ends[-1] - self.ends[1] > TRAINING_SECONDS
 
 
-class Trial:
+class TimedTrial:
     """Runs the model for some seconds, in a scratch `folder`. Its weights are spoilt afterwards."""
 
     def __init__(self, checkpoint: Checkpoint, arguments: StageArguments, folder: str) -> None:
@@ -56,16 +57,11 @@ class Trial:
         vars(training).update(quiet, output_dir=self.folder, max_steps=MOST_STEPS, load_best_model_at_end=False)
         training.eval_on_start, training.report_to = False, []
         self._trainer = QuestionAnsweringTrainer(
-            model=self.checkpoint.model,
-            args=training,
-            data_collator=make_collator(self.checkpoint, self.arguments),
+            **trainer_settings(self.checkpoint, replace(self.arguments, training=training)),
             train_dataset=join_windows(windows),
             sampler=sampler,
             loss=usual_loss,
             validate=lambda _: {},
-            max_piece_tokens=run.max_piece_tokens or 0,
-            cheap_dropout=run.cheap_dropout,
-            packing=bool(run.packing),
             callbacks=[timer := StepTimer()],
         )
         self._trainer.remove_callback(PrinterCallback)
