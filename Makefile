@@ -4,13 +4,18 @@ BIN := .venv/bin
 # Modules are compiled when first imported. If that is not kept, every process compiles torch again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: quickstart test lint flags benchmark setup
+.PHONY: quickstart test slow-test lint flags benchmark setup
 
 quickstart: setup
 	PATH="$(CURDIR)/$(BIN):$$PATH" recipes/quickstart.sh
 
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+
 test: setup
-	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+	$(PYTEST) -m "not slow"
+
+slow-test: setup
+	$(PYTEST) -m slow
 
 lint: setup
 	$(BIN)/ruff check .

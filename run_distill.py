@@ -46,13 +46,13 @@ def main(argv: Sequence[str] | None = None) -> None:
     args = resolve_defaults(given, DEFAULTS, FLAGS, wanted_splits(given, trains_unasked=True) | {"train"})
     if args.run.every_occurrence:
         raise InputError("--every_occurrence is not for distillation: the teacher says which occurrences count.")
-    loss = choose_loss(args.run.loss, DISTILLATION_LOSSES)
 
     # 1. Load the teacher, the data and the student.
     runtime = Runtime(args.training.device, args.run.precision, args.model.trust_remote_code, args.model.cache_dir)
     teacher = Teacher(args.distilling.teacher, runtime)
     splits = load_questions(args)
     checkpoint = load_starting_checkpoint(args)
+    loss = choose_loss(args.run.loss, DISTILLATION_LOSSES, checkpoint.model.config, len(splits["train"]))
 
     # 2. Cut each context into the student's windows.
     windows = cut_windows(splits, Windower(checkpoint.tokenizer, args.windows), args)

@@ -24,6 +24,7 @@ from utils.postprocess.base import build_rows
 from utils.postprocess.combining import METHODS
 from utils.postprocess.decoding import DecodingArguments
 from utils.postprocess.ensemble import Ensemble, ExpertLogits
+from utils.postprocess.method_settings import SETTINGS_HELP
 from utils.reporting.ensemble_findings import ensemble_findings
 from utils.reporting.summary import ComparisonArguments, open_summary
 
@@ -40,6 +41,7 @@ class EnsembleArguments(ComparisonArguments):
             "help": "product is the paper's. weighted, gate, route and best are fitted on the validation files.",
         },
     )
+    method_settings: list[str] = field(default_factory=list, metadata={"help": SETTINGS_HELP})
     compare_methods: bool = field(default=False, metadata={"help": "Give every --method a row in the tables."})
 
 
@@ -60,7 +62,7 @@ def combine(given: Flags) -> None:
             return
 
         # 2. Fit on the validation files. The paper's product has nothing to fit but a threshold and a temperature.
-        ensemble = Ensemble.fit(args.method, logits, decoding)
+        ensemble = Ensemble.fit(args.method, logits, decoding, method_settings=args.method_settings)
 
         # 3. Answer. The paper's formula is product_of_experts, in utils/postprocess/combining.py.
         answers = ensemble.predict(logits)

@@ -93,11 +93,10 @@ def train(run: Run, start: Checkpoint, windows: list[Windows], **method: Any) ->
 
 def run_on_questions(args: StageArguments) -> None:
     """Fine-tune an expert, and save it with its logits."""
-    loss = choose_loss(args.run.loss, QUESTION_LOSSES)
-
     # 1. Load the data and the model.
     splits = load_questions(args, one_training_set=True)
     checkpoint = load_model(args, for_pages=False)
+    loss = choose_loss(args.run.loss, QUESTION_LOSSES, checkpoint.model.config, len(splits["train"]))
 
     # 2. Cut each context into overlapping windows, and fix the order of training.
     windows = cut_windows(splits, Windower(checkpoint.tokenizer, args.windows), args)
@@ -122,15 +121,13 @@ def run_on_questions(args: StageArguments) -> None:
 
 def run_on_pages(args: StageArguments) -> None:
     """Train one of QuesBELM's rankers or readers, and save it with its logits."""
-    loss = choose_loss(args.run.loss, PAGE_LOSSES)
-
     # 1. Load the data and the model, which gets a head for the answer type.
     rankers = Rankers(args)  # The earlier runs that choose a page's negatives and candidates, if any.
     splits = load_pages(args, rankers)
     checkpoint = load_model(args, for_pages=True)
     rankers.serve(checkpoint.model)
-    if rankers.selection.page_input == "whole" and not args.run.loss:
-        loss = PAGE_LOSSES["whole_page"]
+    usual = "whole_page" if rankers.selection.page_input == "whole" else None
+    loss = choose_loss(args.run.loss or usual, PAGE_LOSSES, checkpoint.model.config, min(len(splits["train"]), 1))
 
     # 2. Pages that are only read will be cut into windows a shard at a time, as the model comes to them.
     windower = Windower(checkpoint.tokenizer, args.windows)

@@ -64,11 +64,11 @@ def main(argv: Sequence[str] | None = None) -> None:
     if not splits_with_data(given):
         given |= course_data()
     args = resolve_defaults(given, PAPER, FLAGS, wanted_splits(given, trains_unasked=True))
-    loss = choose_loss(args.run.loss, QUESTION_LOSSES)
 
     # 1. Load the data and the model.
     splits = load_questions(args)
     checkpoint = load_starting_checkpoint(args)
+    loss = choose_loss(args.run.loss, QUESTION_LOSSES, checkpoint.model.config, len(splits["train"]))
 
     # 2. Cut each context into overlapping windows.
     windows = cut_windows(splits, Windower(checkpoint.tokenizer, args.windows), args)

@@ -53,3 +53,14 @@ need() {
 
 # json_value KEY: that value of the JSON object on standard input.
 json_value() { python -c 'import json, sys; print(json.loads(sys.stdin.buffer.read() or "{}").get(sys.argv[1], ""))' "$1"; }
+
+# over_seeds FUNCTION OUT: call FUNCTION SEED FOLDER for each of SEEDS. It must leave a report in FOLDER/report.
+# OUT/summary then has the means and deviations, and the verdict on the gain over those reports' baseline.
+over_seeds() {
+  local seed reports=()
+  for seed in ${SEEDS:-1 2 3}; do
+    "$1" "$seed" "$2/seed_$seed"
+    reports+=("$2/seed_$seed/report")
+  done
+  evaluate run_ensemble.py --summarize "${reports[@]}" --overwrite_output_dir --output_dir "$2/summary"
+}

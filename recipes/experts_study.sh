@@ -14,7 +14,7 @@ shift 2
 [[ $# -gt 0 ]] || set -- policies sleep reviews
 MODEL=${MODEL:-deepset/tinyroberta-squad2}
 EXPERT_STEPS=${EXPERT_STEPS:-50}
-TRAIN=() TUNE=()
+NAMES=("$@") TRAIN=() TUNE=()
 for name in "$@"; do TRAIN+=("$DOMAINS/train/$name".*) TUNE+=("$DOMAINS/tune/$name".*); done
 need "${TRAIN[@]}" "${TUNE[@]}" "$DOMAINS/test"
 
@@ -27,9 +27,9 @@ launch run_expert.py --model_name_or_path "$MODEL" "${SCORED[@]}" --output_dir "
 launch run_multidataset.py --model_name_or_path "$MODEL" --train_file "${TRAIN[@]}" "${TRAINED[@]}" \
   --learning_rate 4e-5 --max_steps "${STEPS:-240}" --output_dir "$OUT/step_1"
 
-REPORTS=()
-for seed in ${SEEDS:-1 2 3}; do
-  RUN=$OUT/seed_$seed EXPERTS=()
+one_seed() {
+  local seed=$1 RUN=$2 EXPERTS=()
+  set -- "${NAMES[@]}"
   FURTHER=(--model_name_or_path "$OUT/step_1" "${TRAINED[@]}" --learning_rate 1.5e-5 --seed "$seed")
   for name in "$@"; do
     EXPERTS+=("$RUN/experts/$name")
@@ -43,9 +43,8 @@ for seed in ${SEEDS:-1 2 3}; do
     --output_dir "$RUN/average"
   evaluate run_ensemble.py --experts "${EXPERTS[@]}" --compare_methods --baseline "$RUN/control" \
     --compare "$OUT"/{untouched,step_1} "$RUN/average" --output_dir "$RUN/report"
-  REPORTS+=("$RUN/report")
 
-  [[ -n ${LORA_RANK:-} ]] || continue
+  [[ -n ${LORA_RANK:-} ]] || return 0
   ADAPTERS=()
   for name in "$@"; do
     ADAPTERS+=("$RUN/adapters/$name")
@@ -54,5 +53,5 @@ for seed in ${SEEDS:-1 2 3}; do
   done
   evaluate run_ensemble.py --experts "${ADAPTERS[@]}" --method route --baseline "$OUT/step_1" \
     --output_dir "$RUN/routed_adapters"
-done
-evaluate run_ensemble.py --summarize "${REPORTS[@]}" --overwrite_output_dir --output_dir "$OUT/summary"
+}
+over_seeds one_seed "$OUT"

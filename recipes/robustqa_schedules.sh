@@ -18,28 +18,23 @@ SHARED=(--max_seq_length 112 --doc_stride 24 --empty_window_rate 0.08 --freeze_l
   --global_batch_size 12 --test_file "val=$DATA/oodomain_val" "train=$DATA/oodomain_train"
   --do_train --do_predict)
 
-read -ra SEEDS <<<"${SEEDS:-1 2 3}"
-for seed in "${SEEDS[@]}"; do
-  for schedule in constant linear; do
-    RUN=$OUT/$schedule/seed_$seed
-    # As in the paper, step 1 keeps the checkpoint that is best on the in-domain questions.
-    launch run_multidataset.py --model_name_or_path "$MODEL" --train_file "$DATA/indomain_train" "${SHARED[@]}" \
-      --validation_file "$DATA/indomain_val" --max_eval_samples 100 --do_eval --lr_scheduler_type "$schedule" \
-      --learning_rate 1.5e-4 --max_steps "${STEPS:-1500}" --seed "$seed" --output_dir "$RUN/step_1"
+one_seed() {
+  local seed=$1 RUN=$2
+  # As in the paper, step 1 keeps the checkpoint that is best on the in-domain questions.
+  launch run_multidataset.py --model_name_or_path "$MODEL" --train_file "$DATA/indomain_train" "${SHARED[@]}" \
+    --validation_file "$DATA/indomain_val" --max_eval_samples 100 --do_eval --lr_scheduler_type "$schedule" \
+    --learning_rate 1.5e-4 --max_steps "${STEPS:-1500}" --seed "$seed" --output_dir "$RUN/step_1"
 
-    # The control has an expert's rate and steps, and all the datasets. Another seed gives these runs other windows.
-    FURTHER=(--model_name_or_path "$RUN/step_1" "${SHARED[@]}" --lr_scheduler_type "$schedule" --learning_rate 1.5e-5
-      --max_steps "${EXPERT_STEPS:-100}" --seed "1$seed")
-    launch run_multidataset.py "${FURTHER[@]}" --train_file "$DATA/indomain_train" --output_dir "$RUN/control"
-    for name in "${DOMAINS[@]}"; do
-      launch run_expert.py "${FURTHER[@]}" --train_file "$DATA/indomain_train/$name" --output_dir "$RUN/experts/$name"
-    done
-    evaluate run_ensemble.py --experts "${DOMAINS[@]/#/$RUN/experts/}" --baseline "$RUN/step_1" \
-      --compare "$RUN/control" --output_dir "$RUN/report"
+  # The control has an expert's rate and steps, and all the datasets. Another seed gives these runs other windows.
+  FURTHER=(--model_name_or_path "$RUN/step_1" "${SHARED[@]}" --lr_scheduler_type "$schedule" --learning_rate 1.5e-5
+    --max_steps "${EXPERT_STEPS:-100}" --seed "1$seed")
+  launch run_multidataset.py "${FURTHER[@]}" --train_file "$DATA/indomain_train" --output_dir "$RUN/control"
+  for name in "${DOMAINS[@]}"; do
+    launch run_expert.py "${FURTHER[@]}" --train_file "$DATA/indomain_train/$name" --output_dir "$RUN/experts/$name"
   done
-done
+  evaluate run_ensemble.py --experts "${DOMAINS[@]/#/$RUN/experts/}" --baseline "$RUN/step_1" \
+    --compare "$RUN/control" --output_dir "$RUN/report"
+}
 for schedule in constant linear; do
-  RUNS=("${SEEDS[@]/#/$OUT/$schedule/seed_}")
-  evaluate run_ensemble.py --summarize "${RUNS[@]/%//report}" --overwrite_output_dir \
-    --output_dir "$OUT/$schedule/summary"
+  over_seeds one_seed "$OUT/$schedule"
 done

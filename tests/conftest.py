@@ -2,6 +2,7 @@ import functools
 import gc
 import os
 import shutil
+import string
 from pathlib import Path
 
 import pytest
@@ -69,8 +70,26 @@ def tokenizer_of():
 
 
 @pytest.fixture(scope="session")
-def tiny_model(tmp_path_factory, tokenizer_of):
-    """A family's real architecture and tokenizer, with one narrow layer of random weights."""
+def tiny_tokenizer(tokenizer_of):
+    """BERT's and DistilBERT's keep only single characters and the pieces that the sample and the tests' texts need."""
+
+    @functools.cache
+    def make(family):
+        real = tokenizer_of(family)
+        if family not in ("bert", "distilbert"):
+            return real
+        sources = [*SAMPLE.rglob("*.jsonl"), ROOT / "tests/helpers.py"]
+        used = set(real.backend_tokenizer.encode(" ".join(path.read_text() for path in sources)).tokens)
+        used |= {*real.all_special_tokens, *string.printable, *(f"##{letter}" for letter in string.printable)}
+        kept = sorted(used & real.get_vocab().keys(), key=real.convert_tokens_to_ids)
+        return type(real)(vocab={token: number for number, token in enumerate(kept)})
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def tiny_model(tmp_path_factory, tiny_tokenizer):
+    """A family's real architecture, with one narrow layer of random weights."""
     import torch
     from transformers import AutoConfig, AutoModelForQuestionAnswering
 
@@ -83,10 +102,12 @@ def tiny_model(tmp_path_factory, tokenizer_of):
                 setattr(config, name, value)
         if getattr(config, "layer_types", None):
             config.layer_types = config.layer_types[:1]
+        if family in ("bert", "distilbert"):
+            config.vocab_size = len(tiny_tokenizer(family))
         torch.manual_seed(0)
         folder = tmp_path_factory.mktemp(family)
         AutoModelForQuestionAnswering.from_config(config).save_pretrained(folder)
-        tokenizer_of(family).save_pretrained(folder)
+        tiny_tokenizer(family).save_pretrained(folder)
         return folder
 
     return make

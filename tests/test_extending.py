@@ -12,14 +12,19 @@ from unittest.mock import patch
 import numpy as np
 import pytest
 import torch
-from helpers import PAGES, ROOT, SAMPLE, SMALL, command, flat, load, run, write_lines
+import victim
+from helpers import PAGES, ROOT, SAMPLE, SMALL, command, flat, forked, load, run, two_processes, write_lines
+from safetensors.torch import load_file
 from torch.nn import functional
 from transformers import AutoModelForQuestionAnswering
 
+import run_distill
 import run_ensemble
 import run_expert
+import run_multidataset
 import run_quesbelm
 from utils import Ensemble, ExpertLogits, Reader, ReaderLogits, Stack
+from utils.commands import export
 from utils.data.formats import read_questions
 from utils.data.sources import Source
 from utils.errors import InputError
@@ -31,12 +36,13 @@ TABLES |= {"utils.pages.stack": "STACKINGS", "utils.data.formats": "FORMATS"}
 PAGE = (ROOT / "docs/extending.md").read_text(encoding="utf-8")
 ADDED = re.findall(r"```python\n# At the end of (\S+)\.py\n(.*?)```", PAGE, re.DOTALL)
 INSERTED = re.findall(r"```python\n# In run_multidataset.py, above `(.*?)`\n(.*?)```", PAGE, re.DOTALL)
+HEAD, START = re.findall(r"```python\n# (?:As mixture_head.py|In Python, beside that file)\n(.*?)```", PAGE, re.DOTALL)
 (NOTEBOOK,) = re.findall(r"```python\n(from qa_experts .*?)```", PAGE, re.DOTALL)
 
 
 @pytest.fixture(autouse=True)
 def extended():
-    assert len(ADDED) + len(INSERTED) + 1 == PAGE.count("```python")
+    assert len(ADDED) + len(INSERTED) + 3 == PAGE.count("```python")
     for module, table in TABLES.items():
         patch.dict(getattr(import_module(module), table)).start()
     for path, code in ADDED:
@@ -45,18 +51,18 @@ def extended():
     patch.stopall()
 
 
-def flags_in_the_page(script):
-    return shlex.split(re.search(rf"`{script} (--[^`]*)`", PAGE)[1])
+def flags_in_the_page(script, having=""):
+    return shlex.split(re.search(rf"`{script} (--[^`]*{having}[^`]*)`", PAGE)[1])
 
 
-def test_the_new_loss_is_torchs_label_smoothing_whatever_the_padding(tiny_model, tokenizer_of, tmp_path):
+def test_the_new_loss_is_torchs_label_smoothing_whatever_the_padding(tiny_model, tiny_tokenizer, tmp_path):
     records = [flat(), flat("q2", context="Mira won the long race in Oslo, after the rain.")]
     flags = SMALL | {"model_name_or_path": tiny_model(), "train_file": write_lines(tmp_path / "two", records)}
     flags |= {"do_train": True, "max_steps": 1, "dropout": 0, "pad_to_max_length": True, "output_dir": tmp_path / "out"}
     run(run_expert, *flags_in_the_page("run_expert.py"), **flags)
     model, expected = AutoModelForQuestionAnswering.from_pretrained(tiny_model()).eval(), []
     for record in records:
-        inputs = tokenizer_of("distilbert")(record["question"], record["context"], return_tensors="pt")
+        inputs = tiny_tokenizer("distilbert")(record["question"], record["context"], return_tensors="pt")
         output, gold = model(inputs.input_ids), torch.tensor([inputs.char_to_token(0, sequence_index=1)])
         expected += [functional.cross_entropy(logits, gold, label_smoothing=0.1).item() for logits in output[:2]]
     assert load(tmp_path / "out/train_results.json")["train_loss"] == pytest.approx(np.mean(expected), abs=1e-5)
@@ -88,7 +94,7 @@ def test_own_flags_and_a_column_for_each_token(tiny_model, tmp_path, monkeypatch
     flags = SMALL | {"model_name_or_path": tiny_model(), "max_steps": 1, "dropout": 0}
     flags |= {"train_file": SAMPLE / "train", "validation_file": SAMPLE / "validation"}
     main = runpy.run_path(str(script))["main"]
-    main(command(*flags_in_the_page("run_multidataset.py"), **flags, output_dir=tmp_path / "taught"))
+    main(command(*flags_in_the_page("run_multidataset.py", "taught"), **flags, output_dir=tmp_path / "taught"))
     main(command(**flags, output_dir=tmp_path / "plain"))
     taught, plain = (load(tmp_path / name / "train_results.json")["train_loss"] for name in ("taught", "plain"))
     assert taught - plain == pytest.approx(3**2, abs=0.5)  # The tiny model's logits are near 0.
@@ -140,9 +146,9 @@ def test_the_new_format_is_read(tmp_path):
     ]
 
 
-def test_unknown_names_are_errors(tmp_path):
-    with pytest.raises(InputError, match="Choose from span, every_occurrence, smoothed"):
-        run(run_expert, model_name_or_path="model", test_file=SAMPLE / "unseen", loss="other", output_dir=tmp_path)
+def test_unknown_names_are_errors(tiny_model, tmp_path):
+    with pytest.raises(InputError, match="Choose from span, every_occurrence, adversarial, smoothed"):
+        run(run_expert, model_name_or_path=tiny_model(), test_file=SAMPLE / "unseen", loss="other", output_dir=tmp_path)
     with pytest.raises(InputError, match="invalid choice: 'other'"):
         run(run_ensemble, experts="a", method="other", output_dir=tmp_path)
 
@@ -155,4 +161,115 @@ def test_editing_the_product_changes_the_ensembles_answers(runs, monkeypatch):
     monkeypatch.setattr(product_of_experts, "__code__", upside_down.__code__)
     run(run_ensemble, experts=[runs / "a", runs / "b"], output_dir=runs / "after")
     before, after = (load(runs / name / "predict/stories/predictions.json") for name in ("before", "after"))
-    assert all(before[key] != after[key] for key in before)
+    assert before and all(before[key] != after[key] for key in before)
+
+
+def test_a_setting_is_saved_so_that_reader_answers_as_was_scored(runs):
+    flags, asked = (
+        {"experts": [runs / "a", runs / "b"]},
+        list(map(json.loads, (SAMPLE / "unseen/stories.jsonl").open())),
+    )
+    run(run_ensemble, *flags_in_the_page("run_ensemble.py", "penalty"), **flags, output_dir=runs / "short")
+    run(run_ensemble, **flags, compare=runs / "short", output_dir=runs / "plain")
+    short, plain = (
+        list(load(runs / name / "predict/stories/predictions.json").values()) for name in ("short", "plain")
+    )
+    assert max(map(len, short)) < 4 < max(map(len, plain))
+    assert [found["answer"] for found in Reader(runs / "short", precision="fp32")(asked)] == short
+    assert load(runs / "short/ensemble.json")["method_settings"] == {"penalty": 0.5}
+    scores = [load(runs / name / "run.json")["scores"] for name in ("plain", "short")]
+    assert (
+        scores[0]["short"]["predict_f1"] == scores[1]["ensemble"]["predict_f1"] != scores[0]["ensemble"]["predict_f1"]
+    )
+    with pytest.raises(InputError, match="no setting penalti"):
+        run(run_ensemble, **flags, method="shorter", method_settings="penalti=1", output_dir=runs / "typo")
+
+
+def test_a_way_of_stacking_keeps_its_settings(trained, tmp_path):
+    stacks = import_module("utils.pages.stack")
+    stacks.STACKINGS["fixed"] = stacks.Stacking(lambda stacked, stack, score=0.5: np.full(len(stacked.types), score))
+    run(run_quesbelm, readers=trained / "bert", method="fixed", method_settings="score=0.25", output_dir=tmp_path)
+    assert Reader(tmp_path)(PAGES[0])["long_score"] == 0.25
+
+
+@pytest.fixture
+def mixture(tiny_model, tmp_path, monkeypatch):
+    """The flags that train the guide's head, from its starting checkpoint."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "mixture_head.py").write_text(HEAD)
+    exec(START.replace("distilbert/distilbert-base-uncased", str(tiny_model())), {})
+    del sys.modules["mixture_head"]
+    flags = SMALL | {"model_name_or_path": tmp_path / "runs/start", "trust_remote_code": True, "dropout": 0}
+    flags |= {"train_file": SAMPLE / "train", "max_steps": 4, "save_steps": 2, "learning_rate": 0.5, "optim": "sgd"}
+    return flags | {"global_batch_size": 6, "loss": "adversarial"}
+
+
+def weights(folder):
+    return load_file(folder / "model.safetensors") | load_file(folder / "checkpoint-4/loss.safetensors")
+
+
+def test_the_discriminator_and_the_head_get_the_same_weights_packed_split_and_resumed(mixture, tmp_path, monkeypatch):
+    mixture |= {"keep_checkpoints": True}
+    run(run_multidataset, **mixture, max_piece_tokens=0, output_dir=tmp_path / "whole")
+    run(run_multidataset, **mixture, max_piece_tokens=0, packing=True, output_dir=tmp_path / "packed")
+    run(run_multidataset, **mixture, max_piece_tokens=64, gradient_accumulation_steps=2, output_dir=tmp_path / "split")
+    step = run_multidataset.QuestionAnsweringTrainer.training_step
+    with monkeypatch.context() as stop, pytest.raises(ZeroDivisionError):
+        stop.setattr(
+            run_multidataset.QuestionAnsweringTrainer,
+            "training_step",
+            lambda trainer, *words: step(trainer, *words) + 0 / (trainer.state.global_step - 3),
+        )
+        run(run_multidataset, **mixture, output_dir=tmp_path / "resumed")
+    run(run_multidataset, **mixture, output_dir=tmp_path / "resumed")
+    whole, *others = (weights(tmp_path / name) for name in ("whole", "packed", "split", "resumed"))
+    torch.testing.assert_close(others, [whole] * 3)
+    halfway = load_file(tmp_path / "whole/checkpoint-2/loss.safetensors")
+    assert all((halfway[name] != whole[name]).any() for name in halfway) and "qa_outputs.gate.weight" in whole
+    assert not any("discriminator" in name for name in load_file(tmp_path / "whole/model.safetensors"))
+
+
+@pytest.mark.slow
+def test_they_get_the_same_weights_on_two_processes_and_after_a_kill(mixture, tmp_path):
+    mixture |= {"keep_checkpoints": True, "max_piece_tokens": 0}
+    run(run_multidataset, **mixture, output_dir=tmp_path / "one")
+    two_processes(run_multidataset, **mixture, packing=True, output_dir=tmp_path / "two")
+    (
+        child := forked(victim.main, command(**mixture, output_dir=tmp_path / "killed"), tmp_path / "log", "step", 3)
+    ).join()
+    assert child.exitcode == -9
+    run(run_multidataset, **mixture, output_dir=tmp_path / "killed")
+    torch.testing.assert_close(
+        [weights(tmp_path / "two"), weights(tmp_path / "killed")], [weights(tmp_path / "one")] * 2
+    )
+
+
+@pytest.mark.slow
+def test_the_head_answers_in_experts_as_a_teacher_and_in_a_bundle(mixture, tiny_model, tmp_path):
+    flags = SMALL | {"trust_remote_code": True, "train_file": SAMPLE / "train/news.jsonl", "max_steps": 2}
+    flags |= {"do_train": True, "do_predict": True, "test_file": SAMPLE / "unseen", "learning_rate": 1e-2}
+    run(run_multidataset, **mixture, output_dir="multi")
+    assert not list(tmp_path.glob("multi/checkpoint-*")) and "mixture_head.py" in load("multi/run.json")["files"]
+    run(run_expert, **flags, model_name_or_path="multi", output_dir="expert")
+    run(run_expert, **flags, model_name_or_path="multi", lora_rank=2, output_dir="adapter")
+    run(run_ensemble, experts=["expert", "adapter"], output_dir="ensemble")
+    run(run_distill, **flags, model_name_or_path=tiny_model(), teacher="ensemble", output_dir="student")
+    run(export, model="ensemble", trust_remote_code=True, output_dir="bundle")
+    asked = list(map(json.loads, (SAMPLE / "unseen/stories.jsonl").open()))
+    for reader in (Reader("ensemble", trust_remote_code=True, precision="fp32"), Reader("bundle")):
+        assert [found["answer"] for found in reader(asked)] == list(
+            load("ensemble/predict/stories/predictions.json").values()
+        )
+    assert "qa_outputs.weight" in load_file("student/model.safetensors")
+    with pytest.raises(InputError, match="would lose its trained weights"):
+        Reader("ensemble")
+
+
+def test_the_loss_with_a_classifier_trains(tiny_model, tmp_path):
+    flags = SMALL | {"model_name_or_path": tiny_model(), "max_steps": 1, "dropout": 0, "train_file": SAMPLE / "train"}
+    flags |= {"validation_file": SAMPLE / "validation"}
+    run(run_multidataset, *flags_in_the_page("run_multidataset.py", "has_answer"), **flags, output_dir=tmp_path / "own")
+    run(run_multidataset, **flags, output_dir=tmp_path / "plain")
+    own, plain = (load(tmp_path / name / "train_results.json")["train_loss"] for name in ("own", "plain"))
+    assert 0.1 < own - plain < 3

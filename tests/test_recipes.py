@@ -1,4 +1,7 @@
-"""Each recipe's commands, run as written except for a tiny model and a few steps."""
+"""Each recipe's commands, run as written except for a tiny model and a few steps.
+
+Three are run in every test run. The others' commands are checked there, and are run among the slow tests.
+"""
 
 import json
 import os
@@ -18,8 +21,10 @@ import run_ensemble
 import run_expert
 import run_multidataset
 import run_quesbelm
+from utils.command_line import Parser
 from utils.commands import sweep
 from utils.serving.reader import Reader
+from utils.training.arguments import read_flags
 from utils.training.forecasts import costs as forecasts
 
 SCRIPTS = {
@@ -35,6 +40,19 @@ def shell(recipe, *words, path=(), **variables):
     return subprocess.run([ROOT / "recipes" / recipe, *words], env=environment, check=True)
 
 
+def check_command(script, argv, outputs):
+    """The script must know the flags, and each path that it reads must be there, or be an earlier command's output."""
+    if script in (run_ensemble, run_quesbelm):
+        given = Parser("", script.FLAGS).given_flags(argv)
+    else:
+        given = read_flags("", {}, script.FLAGS, argv)
+    output = given.pop("output_dir")
+    words = [word for value in given.values() for word in (value if isinstance(value, list) else [value])]
+    paths = [path for word in words if (path := str(word).rpartition("=")[2]).startswith("/")]
+    assert paths and [path for path in paths if path not in outputs and not Path(path).exists()] == []
+    outputs.append(output)
+
+
 @pytest.fixture
 def replay(tmp_path, tiny_model):
     """Record the commands of a recipe, then run them in this process, which spares each the import of torch."""
@@ -44,18 +62,23 @@ def replay(tmp_path, tiny_model):
     recorder.write_text(f"#!/bin/sh\n{asked}\nprintf '%s\\t' \"$@\" >> '{log}'\necho >> '{log}'\n")
     recorder.chmod(0o755)
 
-    def play(recipe, *words, **variables):
+    def play(recipe, *words, only_check=False, **variables):
         few = "--max_steps 2 --eval_steps 2 --freeze_layers 0"
         variables = {"MODEL": str(tiny_model()), "EXTRA": few} | variables
         shell(recipe, *words, path=[recorder.parent], LAUNCH="python", **variables)
         commands = log.read_text().splitlines()
         log.unlink()
+        outputs = []
         for line in commands:
             script, *argv = line.rstrip("\t").split("\t")
-            if script == "-m":
+            if only_check:
+                check_command(SCRIPTS[Path(script).name], argv, outputs)
+            elif script == "-m":
                 forecasts.main(argv[1:])
             else:
                 SCRIPTS[Path(script).name].main(argv)
+
+        return outputs
 
     return play
 
@@ -104,17 +127,20 @@ def walk(replay, tiny_model, tmp_path, monkeypatch):
     return run_page
 
 
+@pytest.mark.slow
 def test_the_tutorial_on_dataset_experts(walk):
     runs = walk("dataset-experts.md", left_out="experts_study")  # That recipe has its own test.
     assert list(load(runs / "ensemble/run.json")["scores"]) == ["multi (baseline)", "helpdesk", "notices", "ensemble"]
 
 
+@pytest.mark.slow
 def test_the_tutorial_on_quesbelm(walk):
     runs = walk("quesbelm.md", left_out="quesbelm_ready")
     assert "\\toprule" in (runs / "stack/results.tex").read_text(encoding="utf-8")
     assert len((runs / "kaggle/submission.csv").read_text().splitlines()) == 1 + 2 * 4
 
 
+@pytest.mark.slow
 def test_the_sweep_of_the_guide(tiny_model, tmp_path, monkeypatch):
     """The quickstart's model stands ready."""
     monkeypatch.chdir(tmp_path)
@@ -143,6 +169,7 @@ def test_cpu_recipe_trains_and_chooses_in_domain_only(replay, course, tmp_path):
     assert "predict_f1" in load(tmp_path / "out/ensemble/predict_results.json")
 
 
+@pytest.mark.slow
 def test_paper_recipe_on_the_course_folder(replay, course, tmp_path):
     replay("robustqa_paper.sh", course, tmp_path / "out", "distilbert")
     out = tmp_path / "out/distilbert"
@@ -153,6 +180,7 @@ def test_paper_recipe_on_the_course_folder(replay, course, tmp_path):
     assert "eval_newsqa_f1" in load(out / "newsqa_without_step_1/eval_results.json")
 
 
+@pytest.mark.slow
 def test_paper_recipe_on_data_in_the_hubs_layout(replay, tmp_path):
     in_domain = ["SQuAD", "NewsQA", "NaturalQuestionsShort"]
     row = {"qid": "q", "question": "Who won?", "context": "Mira won.", "answers": ["Mira"]}
@@ -170,6 +198,7 @@ def test_paper_recipe_on_data_in_the_hubs_layout(replay, tmp_path):
     assert expert["datasets"]["predict"] == ["duorc", "race", "relation_extraction"]
 
 
+@pytest.mark.slow
 def test_best_recipe_ends_with_one_model_and_never_learns_from_the_dev_set(replay, course, tmp_path):
     write_lines(course / "oodomain_train/stories", [flat()])
     replay("robustqa_best.sh", course, out := tmp_path / "out")
@@ -183,6 +212,7 @@ def test_best_recipe_ends_with_one_model_and_never_learns_from_the_dev_set(repla
     assert set(rows) == {"few_shot"}
 
 
+@pytest.mark.slow
 def test_best_recipe_gives_a_deep_model_no_in_domain_steps(replay, course, tiny_model, tmp_path):
     deep = shutil.copytree(tiny_model(), tmp_path / "deep")
     config = AutoConfig.from_pretrained(deep, n_layers=7)
@@ -194,6 +224,7 @@ def test_best_recipe_gives_a_deep_model_no_in_domain_steps(replay, course, tiny_
     assert (out / "final/predict/submission.csv").read_text() == "Id,Predicted\nq1,Mira\n"
 
 
+@pytest.mark.slow
 def test_leave_one_out_recipe(replay, tmp_path):
     replay("leave_one_out.sh", SAMPLE / "train", tmp_path / "out", "news.jsonl")
     expert = load(tmp_path / "out/news.jsonl/experts/science.jsonl/run.json")
@@ -210,6 +241,7 @@ def place_pages(folder, train, *others):
     shutil.copy(SAMPLE / "pages/train.jsonl", folder / train)
 
 
+@pytest.mark.slow
 def test_quesbelm_cpu_recipe_trains_on_no_page_that_it_fits_on(replay, tmp_path):
     real = ["train_pages.simplified", "dev_pages.original"]
     place_pages(tmp_path / "nq", *(f"{name}.jsonl.gz" for name in ["assembled_train", *real]))
@@ -221,6 +253,7 @@ def test_quesbelm_cpu_recipe_trains_on_no_page_that_it_fits_on(replay, tmp_path)
     ] * 2
 
 
+@pytest.mark.slow
 def test_the_ready_stack_answers_with_real_models_and_no_pages(replay, tmp_path):
     replay("quesbelm_ready.sh", tmp_path, MODEL="", READER="deepset/tinyroberta-squad2")
     assert load(tmp_path / "stack/ensemble.json")["learned"] == load(ROOT / "recipes/ready_stack.json")["learned"]
@@ -235,12 +268,14 @@ def domains(tmp_path):
     return tmp_path / "my domains"
 
 
+@pytest.mark.slow
 def test_your_domains_chooses_on_tune_and_reports_on_test(replay, domains, tmp_path):
     replay("your_domains.sh", domains, tmp_path / "out", STEPS="2")
     assert load(tmp_path / "out/final/run.json")["arguments"]["load_best_model_at_end"]
     assert "predict_f1" in load(tmp_path / "out/report/run.json")["scores"]["untouched (baseline)"]
 
 
+@pytest.mark.slow
 def test_your_domains_on_a_flat_folder_chooses_nothing_on_what_it_reports(replay, tmp_path):
     replay("your_domains.sh", SAMPLE / "train", tmp_path, EXTRA="")
     arguments = load(tmp_path / "final/run.json")["arguments"]
@@ -249,6 +284,7 @@ def test_your_domains_on_a_flat_folder_chooses_nothing_on_what_it_reports(replay
     assert "eval_news_f1" in load(tmp_path / "report/eval_results.json")
 
 
+@pytest.mark.slow
 def test_the_studys_control_takes_the_experts_steps_together(replay, domains, tmp_path):
     steps = {"STEPS": "2", "EXPERT_STEPS": "1", "EXTRA": "", "SEEDS": "1 2", "SEED": "3", "LORA_RANK": "1"}
     replay("experts_study.sh", domains, tmp_path / "out", "news", "science", **steps)
@@ -259,6 +295,7 @@ def test_the_studys_control_takes_the_experts_steps_together(replay, domains, tm
     assert all(f"| {name} " in tables for name in ("untouched", "step_1", "route", "average", "ensemble"))
 
 
+@pytest.mark.slow
 def test_distill_recipe(replay, domains, tmp_path):
     write_lines(domains / "unlabelled/news.jsonl", [{"question": "Who won?", "context": "Mira won."}])
     replay("distill.sh", domains, tmp_path / "out")
@@ -271,6 +308,7 @@ def test_distill_recipe(replay, domains, tmp_path):
     assert "labels_only (baseline)" in load(tmp_path / "out/report/run.json")["scores"]
 
 
+@pytest.mark.slow
 def test_quesbelm_paper_recipe(replay, tmp_path):
     place_pages(tmp_path, "simplified-nq-train.jsonl.gz", *(f"dev/nq-dev-0{n}.jsonl.gz" for n in range(5)))
     replay("quesbelm_paper.sh", tmp_path, tmp_path / "out", SQUAD2=str(SAMPLE / "train/news.jsonl"), SEED="7")
@@ -284,6 +322,7 @@ def test_quesbelm_paper_recipe(replay, tmp_path):
     ]
 
 
+@pytest.mark.slow
 def test_a_dry_run_of_the_small_size_forecasts_every_stage_and_keeps_nothing(replay, tmp_path, capsys, monkeypatch):
     monkeypatch.setattr("utils.training.forecasts.timing.MOST_STEPS", 2)
     place_pages(tmp_path, "simplified-nq-train.jsonl.gz", *(f"dev/nq-dev-0{n}.jsonl.gz" for n in range(5)))
@@ -300,12 +339,13 @@ def test_a_dry_run_of_the_small_size_forecasts_every_stage_and_keeps_nothing(rep
     assert not (tmp_path / "out").exists()
 
 
-def test_a_recipe_that_cannot_forecast_does_not_train_instead(tmp_path):
+def test_a_recipe_that_cannot_forecast_does_not_train_instead(tmp_path, capfd):
     with pytest.raises(subprocess.CalledProcessError):
         shell("quesbelm_ready.sh", tmp_path / "out", DRY_RUN="1")
-    assert not (tmp_path / "out").exists()
+    assert "take DRY_RUN" in capfd.readouterr().err and not (tmp_path / "out").exists()
 
 
+@pytest.mark.slow
 def test_the_study_of_schedules_gives_the_control_an_experts_rate_and_steps(replay, course, tmp_path):
     write_lines(course / "oodomain_train/stories", [flat()])
     replay("robustqa_schedules.sh", course, tmp_path / "out", SEEDS="1", STEPS="1", EXPERT_STEPS="1", EXTRA="")
@@ -321,3 +361,41 @@ def test_the_study_of_schedules_gives_the_control_an_experts_rate_and_steps(repl
             "step_1 (baseline)",
             "control",
         ]
+
+
+def test_a_fair_test_trains_both_sides_alike_and_gives_one_verdict(replay, tmp_path, capsys):
+    flags = {"STEPS": "2", "SEEDS": "1 2", "EXTRA": "--max_seq_length 96 --doc_stride 8"}
+    replay("fair_test.sh", SAMPLE / "domains", tmp_path, "--layer_decay", "0.5", **flags)
+    changed, plain = (load(tmp_path / f"seed_2/{side}/run.json")["arguments"] for side in ("with", "without"))
+    assert {name for name in plain if plain[name] != changed[name]} == {"layer_decay", "output_dir"}
+    assert re.search(r"over 2 seeds and 80 questions.*95% interval", capsys.readouterr().out.splitlines()[-1])
+    with pytest.raises(subprocess.CalledProcessError):
+        shell("fair_test.sh", SAMPLE / "domains", tmp_path / "unfair", "--max_steps", "9")
+    assert not (tmp_path / "unfair").exists()
+
+
+@pytest.mark.parametrize(
+    ("recipe", "data", "words", "last"),
+    [
+        ("robustqa_paper.sh", "course", ["distilbert"], "ensemble"),
+        ("robustqa_best.sh", "course", [], "final"),
+        ("robustqa_schedules.sh", "course", [], "summary"),
+        ("fair_test.sh", "course", ["--loss", "adversarial"], "summary"),
+        ("your_domains.sh", "domains", [], "report"),
+        ("experts_study.sh", "domains", ["news", "science"], "summary"),
+        ("distill.sh", "domains", [], "report"),
+        ("leave_one_out.sh", "flat", [], "ensemble"),
+        ("quesbelm_cpu.sh", "pages", [], "stack"),
+        ("quesbelm_paper.sh", "pages", [], "learned"),
+    ],
+)
+def test_the_commands_of_a_recipe_fit_together(replay, course, domains, tmp_path, recipe, data, words, last):
+    write_lines(course / "oodomain_train/stories", [flat()])
+    write_lines(domains / "unlabelled/news.jsonl", [flat()])
+    pages = [f"nq/{name}.jsonl.gz" for name in ("assembled_train", "train_pages.simplified", "dev_pages.original")]
+    place_pages(tmp_path, "simplified-nq-train.jsonl.gz", *pages, *(f"dev/nq-dev-0{n}.jsonl.gz" for n in range(5)))
+    folder = {"course": course, "domains": domains, "flat": SAMPLE / "train", "pages": tmp_path}[data]
+    variables = {"STEPS": "2", "SEEDS": "1", "SQUAD2": str(SAMPLE / "train/news.jsonl")}
+    assert last in [
+        Path(out).name for out in replay(recipe, folder, tmp_path / "out", *words, only_check=True, **variables)[-2:]
+    ]

@@ -118,6 +118,7 @@ def test_a_gpu_would_get_half_precision_and_whole_steps(monkeypatch, has_bf16, e
 
 
 @pytest.mark.parametrize("limit", [None, "1"])
+@pytest.mark.slow
 def test_a_bare_launch_uses_every_core_unless_the_user_set_a_limit(tmp_path, limit):
     probe = tmp_path / "probe.py"
     probe.write_text("from utils.models.hardware import *\nuse_every_core()\nprint(torch.get_num_threads())")

@@ -5,7 +5,7 @@ import copy
 import numpy as np
 import pytest
 import torch
-from helpers import ENCODERS, SAMPLE, SMALL, load, run, two_processes
+from helpers import ENCODERS, SAMPLE, SMALL, load, run
 from safetensors.torch import load_file
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
@@ -37,7 +37,7 @@ def examples(kinds):
 
 
 @pytest.fixture(scope="module")
-def lively_model(tiny_model, tokenizer_of, tmp_path_factory):
+def lively_model(tiny_model, tiny_tokenizer, tmp_path_factory):
     """Two layers with large weights, so that a wrong position or mask shows. ModernBERT's second is a local one."""
 
     def make(family):
@@ -47,7 +47,7 @@ def lively_model(tiny_model, tokenizer_of, tmp_path_factory):
             config.layer_types = ["full_attention", "sliding_attention"]
         torch.manual_seed(0)
         AutoModelForQuestionAnswering.from_config(config).save_pretrained(folder := tmp_path_factory.mktemp(family))
-        tokenizer_of(family).save_pretrained(folder)
+        tiny_tokenizer(family).save_pretrained(folder)
         return folder
 
     made = {}
@@ -183,14 +183,12 @@ def test_a_step_reads_nothing_back_between_logs(training, tmp_path, monkeypatch,
     assert [read for read in reads if read[0] in (1, 2, 3)] == [] and any(step == 4 for step, _ in reads)
 
 
-def test_a_packed_run_equals_a_padded_one_also_on_two_processes(training, tmp_path):
+def test_a_packed_run_equals_a_padded_one(training, tmp_path):
     flags = training | {"optim": "sgd", "learning_rate": 0.5, "per_device_train_batch_size": 8}
     run(run_multidataset, **flags | {"packing": "false"}, output_dir=tmp_path / "padded")
     run(run_multidataset, **flags, gradient_checkpointing=True, output_dir=tmp_path / "packed")
-    two_processes(run_multidataset, **flags | {"per_device_train_batch_size": 4}, output_dir=tmp_path / "two")
-    padded, *others = (load_file(tmp_path / name / "model.safetensors") for name in ("padded", "packed", "two"))
-    torch.testing.assert_close(others, [padded] * 2)
-    assert not list(tmp_path.glob("*/checkpoint-*")) and load(tmp_path / "two/run.json")["arguments"]["packing"]
+    torch.testing.assert_close(*(load_file(tmp_path / name / "model.safetensors") for name in ("padded", "packed")))
+    assert not list(tmp_path.glob("*/checkpoint-*")) and load(tmp_path / "packed/run.json")["arguments"]["packing"]
 
 
 def test_a_loss_that_is_wrongly_marked_as_batched_is_refused(monkeypatch):

@@ -12,6 +12,8 @@ import run_ensemble
 import run_multidataset
 from utils.errors import InputError
 
+pytestmark = pytest.mark.slow
+
 STEPS = 10  # Two epochs, with a validation and a checkpoint after steps 3, 6, 9 and 10.
 
 

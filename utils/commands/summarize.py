@@ -12,9 +12,11 @@ from ..errors import InputError, counted, logger, some_of
 from ..files import escape_formula, write_csv, write_text
 from ..postprocess.held_out import HELD_OUT, joined_marks, marks_if_held_out
 from ..reporting.latex import latex
-from ..reporting.tables import SPLIT_TITLES, Marks, Table, markdown
+from ..reporting.tables import SPLIT_TITLES, Marks, Table, as_text, markdown
+from ..reporting.verdict import verdict
 from ..storage.member_runs import check_directories
 from ..storage.run_directory import RunDirectory
+from ..storage.run_files import QUESTIONS_TABLE
 from ..storage.saved_run import SPLITS, SavedRun
 
 MEASURES = {"f1": "F1", "exact_match": "EM", "long_f1": "long F1", "short_f1": "short F1"}
@@ -57,6 +59,13 @@ def summarize(flags: Flags) -> str:
         for model in models
     }
     tables, rows = _tables(runs, marks)
+    split = "predict" if "predict" in _sizes(runs[0]) else "eval"
+    questions, baselines = (
+        [run.path / split / QUESTIONS_TABLE for run in saved],
+        [m for m in models if m.endswith(BASELINE)],
+    )
+    finding = verdict(questions, models[-1], baselines[0]) if baselines and all(map(Path.exists, questions)) else ""
+    text = "\n".join(filter(None, [markdown(tables), finding and f"{as_text(finding)}\n"]))
     if output_dir:
         from ..reporting.report import write_tables_page  # matplotlib would double the time that --help takes.
 
@@ -64,13 +73,13 @@ def summarize(flags: Flags) -> str:
         inputs, files = {"scores": digest(runs)}, ["results.md", "results.csv", "results.tex", "report.html"]
         with RunDirectory(Path(output_dir).expanduser(), "--summarize", {}, inputs, files) as directory:
             if directory.begin(flags.get("overwrite_output_dir", False)):
-                write_text(directory.work / "results.md", markdown(tables))
+                write_text(directory.work / "results.md", text)
                 write_csv(directory.work / "results.csv", [HEADER, *rows], "utf-8-sig")
                 write_text(directory.work / "results.tex", latex(tables))
-                heading = f"Mean and standard deviation over {counted(len(runs), 'runs')}"
+                heading = finding or f"Mean and standard deviation over {counted(len(runs), 'runs')}"
                 write_tables_page(directory.work, directory.path.resolve().name, heading, tables)
                 directory.finish()
-    return markdown(tables)
+    return text
 
 
 def _check_same_questions(saved: Sequence[SavedRun], scores: Sequence[Scores]) -> None:

@@ -316,7 +316,7 @@ def _changed_input(
     pairs = [(state["inputs"], _inputs(arguments))]
     runs = [SavedRun.open(output / trial.name, may_be_unfinished=True) for trial in trials if trial.score is not None]
     splits = ("eval/",) if TRAINING_DATA_FLAGS & set(arguments.search) else ("eval/", "train/")
-    read = [{key: value for key, value in run.inputs.items() if key.startswith(splits)} for run in runs if run.stage]
+    read = [{key: value for key, value in run.inputs.items() if key.startswith(splits)} for run in runs if run.inputs]
     pairs += zip(read[:1], read[-1:], strict=True)
     return next((name for then, now in pairs for name in then | now if then.get(name) != now.get(name)), None)
 

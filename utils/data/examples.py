@@ -1,5 +1,6 @@
 """Questions with their gold answers, and the seeded draws made from them."""
 
+import functools
 import hashlib
 import itertools
 import json
@@ -10,6 +11,7 @@ from functools import cached_property
 
 from ..numerics import FOLDS
 from .near_copies import sketch
+from .normalization import search_terms
 
 Span = tuple[int, int]
 """A half-open range of characters in the untouched context."""
@@ -99,6 +101,18 @@ class QuestionSet:
     def fingerprint(self) -> str:
         """A hash of the questions, contexts and answers, in their order."""
         return fingerprint_of(self.examples)
+
+
+def mean_lengths(questions: QuestionSet) -> list[float]:
+    """The number of questions, and the mean number of words in a question, a context and a first answer."""
+    counted = functools.cache(lambda text: len(search_terms(text)))  # Many questions share a context.
+    examples = questions.examples
+    kinds = [
+        [e.question for e in examples],
+        [e.context for e in examples],
+        [e.answers[0] for e in examples if e.answers],
+    ]
+    return [len(examples), *(sum(map(counted, texts)) / max(len(texts), 1) for texts in kinds)]
 
 
 def fingerprint_of(examples: Iterable[Example]) -> str:

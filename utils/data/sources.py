@@ -46,7 +46,7 @@ class Source:
         # The name becomes a folder of the output directory, and part of metric keys.
         if not self.name.strip(". ") or re.search(r"[/\\\x00-\x1f]", self.name) or len(self.name.encode()) > 200:
             raise InputError(f"{self.name!r} cannot name a dataset or its folder. Use NAME={self.location}.")
-        if self.name.casefold() in ("macro", "best", "long", "short", "submission.csv"):
+        if self.name.casefold() in ("macro", "best", "long", "short", "submission.csv", "questions.csv"):
             raise InputError(
                 f"The name {self.name} would clash with a key or file of the output. Use NAME={self.location}."
             )

@@ -1,7 +1,7 @@
 """Pad windows into batches, and split a batch into micro-batches of like length that need little padding.
 
 A column of the windows whose name starts with `token_` has an entry for each token. It is padded with zeros and
-trimmed along with the model's inputs, and so reaches the loss. torch is imported only to make tensors.
+trimmed along with the model's inputs. Any other column reaches the loss too. torch is imported only to make tensors.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -16,6 +16,7 @@ Item = TypeVar("Item")
 
 MODEL_INPUTS = ("input_ids", "attention_mask", "token_type_ids")
 LABELS = ("start_position", "end_position")
+NOT_FOR_THE_LOSS = {"offsets", "length", "targets", "answer_type", "token_type_ids"}  # Or only where they apply.
 INFERENCE_BATCH_SIZE = 64
 
 CPU_MICRO_BATCH_TOKENS = 2048
@@ -33,10 +34,17 @@ class Collator:
     every_occurrence: bool = False
 
     def __call__(self, rows: Sequence[Mapping[str, Any]]) -> Batch:
-        """The windows as a batch of tensors. Its `lengths` are no tensor, and so stay on the host."""
+        """The windows as a batch of tensors. Its `lengths`, and a column of texts, are arrays that stay on the host."""
         import torch
 
-        tensors = {name: torch.from_numpy(array) for name, array in self.arrays(rows).items()}
+        batch = self.arrays(rows)
+        for name in rows[0].keys() - batch.keys() - NOT_FOR_THE_LOSS:
+            cells = [row[name] for row in rows]
+            batch[name] = _padded(cells, max(map(len, cells)), 0) if isinstance(cells[0], list) else np.array(cells)
+        arrays = {name: array.astype(np.float32) if array.dtype.kind == "f" else array for name, array in batch.items()}
+        tensors = {
+            name: torch.from_numpy(array) if array.dtype.kind in "biuf" else array for name, array in arrays.items()
+        }
         return tensors | {"lengths": np.array([row["length"] for row in rows])}
 
     def arrays(self, rows: Sequence[Mapping[str, Any]]) -> Batch:
@@ -98,11 +106,11 @@ def on_device_of(tensor: Any, array: Any) -> Any:
 def take_windows(batch: Batch, rows: int | list[int], length: int) -> Batch:
     """One window of a batch, or several, with only their first `length` tokens."""
     index = rows if isinstance(rows, int) else on_device_of(batch["input_ids"], rows)
+    by_token = {name for name in batch if name in MODEL_INPUTS or name.startswith("token_")}
     return {
-        name: column[index, :length] if name in MODEL_INPUTS or name.startswith("token_") else column[index]
-        for name, column in batch.items()
-        if name != "lengths"
-    } | {"lengths": np.array(lengths_of(batch))[rows]}
+        name: column[index, :length] if name in by_token else column[rows if isinstance(column, np.ndarray) else index]
+        for name, column in (batch | {"lengths": np.array(lengths_of(batch))}).items()
+    }
 
 
 def split_batch(batch: Batch, max_tokens: int) -> list[Batch]:

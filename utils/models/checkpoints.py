@@ -1,5 +1,6 @@
 """Load a question-answering checkpoint with its tokenizer, and call it."""
 
+import copy
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
@@ -29,13 +30,12 @@ from ..storage.run_files import (
 from ..storage.saved_run import SavedRun
 from ..storage.upgrades import TOKEN_TYPES
 from .adapters import has_adapter, load_adapter, restore_adapter
-from .batching import Batch, Collator
+from .batching import MODEL_INPUTS, Batch, Collator
 from .families import (
     call_model,
     check_length,
     choose_inputs,
     encode_pairs,
-    freeze_lowest,
     from_pretrained,
     fuse_gelu,
     longest_window,
@@ -43,6 +43,7 @@ from .families import (
 )
 from .inference import LogitsFunction
 from .int8 import PROBE, EvenedLinear, Int8Linear, quantize
+from .layers import freeze_lowest
 from .model_flags import ModelArguments
 from .page_model import (
     HEAD,
@@ -243,6 +244,17 @@ def _check_nothing_is_dropped(name: str, config: Any, unused: Iterable[str], fol
         logger.warning(f"The weights {some_of(dropped)} of {name} are not used. {remedy}")
 
 
+def check_can_be_loaded_again(model: Any) -> None:
+    """Refuse a model that was given weights after it was loaded. Its class would have no place for them."""
+    with torch.device("meta"):
+        known = type(model)(copy.deepcopy(model.config)).state_dict()
+    if added := sorted(key for key in model.state_dict() if key not in known and not key.startswith((HEAD, RELEVANCE))):
+        raise InputError(
+            f"The weights {some_of(added)} are no part of {type(model).__name__}, and would be lost. "
+            "Put them into a loss or a head of your own, as in docs/extending.md."
+        )
+
+
 def check_trained(name: str, missing: Iterable[str]) -> None:
     """Refuse to answer with a model whose files lack some weights. Those would be random, and so would its answers."""
     if missing := sorted(missing):
@@ -320,7 +332,8 @@ def logits_function(model: nn.Module, device: torch.device | None) -> LogitsFunc
 
     @torch.no_grad()
     def logits_of(batch: Batch) -> tuple[Floats, Floats | None]:
-        spans, types = model_logits(model, {name: torch.as_tensor(batch[name], device=device) for name in batch})
+        names = batch.keys() & {*MODEL_INPUTS, "answer_type"}
+        spans, types = model_logits(model, {name: torch.as_tensor(batch[name], device=device) for name in names})
         return spans.cpu().numpy(), None if types is None else types.cpu().numpy()
 
     return logits_of

@@ -14,8 +14,6 @@ from ..storage.upgrades import TOKEN_TYPES, upgrade_inputs
 from .adapters import has_adapter
 from .batching import MODEL_INPUTS
 
-ABOVE_THE_LAYERS = ("final", "ln_f", "pooler")
-
 
 def from_pretrained(kind: Any, name: Any, **options: Any) -> Any:
     """Every model is loaded through here. Left alone, transformers would download native code on any CUDA device."""
@@ -77,20 +75,6 @@ def check_length(config: Any, max_seq_length: int) -> None:
         raise InputError(
             f"--max_seq_length {max_seq_length} is more than {config.name_or_path} can read: at most {longest}."
         )
-
-
-def freeze_lowest(model: Any, count: int) -> None:
-    """Freeze `count` layers and all that lies below them or is shared by all, so the backward pass stops above."""
-    encoder, depth = model.base_model, model.config.num_hidden_layers
-    stacks = [part for part in encoder.modules() if isinstance(part, nn.ModuleList)]
-    layers = next((stack for stack in stacks if len(stack) == depth), nn.ModuleList())
-    if not 0 <= count <= len(layers):
-        raise InputError(f"--freeze_layers must be from 0 to {len(layers)}, the layers that have their own weights.")
-    in_a_layer = {weight for stack in stacks for weight in stack.parameters()}
-    for name, weight in encoder.named_parameters():
-        if weight not in in_a_layer and not any(word in name for word in ABOVE_THE_LAYERS):
-            weight.requires_grad_(False)
-    layers[:count].requires_grad_(False)
 
 
 def fuse_gelu(model: nn.Module) -> None:

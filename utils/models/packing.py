@@ -18,6 +18,8 @@ from torch import Tensor
 
 from ..numerics import Ints
 from .batching import on_device_of
+from .layers import encoder_of
+from .page_model import HEAD
 
 # The tests show that these get the loss and the gradients of padded windows. Other models are not packed.
 PACKED_FAMILIES = ("albert", "bert", "distilbert", "modernbert", "roberta")
@@ -78,13 +80,17 @@ def packed(model: Any, lengths: Sequence[int]) -> Iterator[None]:
 
     def unpack(encoder: Any, words: Any, output: Any) -> Any:
         index = np.minimum(starts[:, None] + np.arange(padded_width), count * width - 1)  # Padding gets any state.
-        rows = output.last_hidden_state
-        states = rows.flatten(0, 1).index_select(0, on_device_of(rows, index.ravel())).view(*index.shape, -1)
-        output.last_hidden_state = states
-        if output.hidden_states:
-            output.hidden_states = (states,)  # The answer-type head reads only the last.
+        taken = on_device_of(output.last_hidden_state, index.ravel())
+
+        def padded(rows: Tensor) -> Tensor:
+            return rows.flatten(0, 1).index_select(0, taken).view(*index.shape, -1)
+
+        output.last_hidden_state = padded(output.last_hidden_state)
+        if output.hidden_states:  # Our answer-type head reads only the last, and a head of your own may read any.
+            lower = () if hasattr(model, HEAD) else map(padded, output.hidden_states[:-1])
+            output.hidden_states = (*lower, output.last_hidden_state)
         return output
 
-    encoder = model.get_base_model().base_model if hasattr(model, "get_base_model") else model.base_model
-    with encoder.register_forward_pre_hook(pack, with_kwargs=True), encoder.register_forward_hook(unpack):
+    encoder = encoder_of(model)  # Any other hook on it sees padded windows, since these two lie nearest.
+    with encoder.register_forward_pre_hook(pack, with_kwargs=True), encoder.register_forward_hook(unpack, prepend=True):
         yield

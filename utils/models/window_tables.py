@@ -124,8 +124,9 @@ def _is_whole(path: Path) -> bool:
 
 
 def join_windows(datasets: Sequence[Windows]) -> Dataset | None:
-    """Several datasets' windows end to end, as a sampler indexes them; None if there are none."""
-    return concatenate_datasets([windows.rows for windows in datasets]) if datasets else None
+    """Several datasets' windows end to end, as a sampler indexes them. The column `dataset` numbers their datasets."""
+    parts = [windows.with_column("dataset", np.full(len(windows), number)) for number, windows in enumerate(datasets)]
+    return concatenate_datasets([part.rows for part in parts]) if parts else None
 
 
 def remove_from_cache(datasets: list[Windows]) -> None:

@@ -16,6 +16,7 @@ from ..data.examples import AnswerType, context_folds
 from ..errors import InputError, check_range
 from ..numerics import Floats, cross_validate
 from ..postprocess.base import Combiner, ModelAnswers
+from ..postprocess.method_settings import SETTINGS_HELP, settings_of
 from ..storage.definitions import DEFINITION_FORMAT
 from ..storage.member_runs import flags_of_members
 from ..storage.run_records import read_stored_json
@@ -63,7 +64,7 @@ def average_short_score(
 class Stacking(NamedTuple):
     """A way of stacking. What `fit` makes of labelled pages must be JSON, and comes back as `stack.numbers`."""
 
-    long_scores: Callable[[StackedPage, "Stack"], Floats]
+    long_scores: Callable[..., Floats]  # It takes a StackedPage, the Stack, and any settings of its own.
     short_score: Callable[[StackedPage, int, "Stack", float, float], float] = average_short_score
     fit: Callable[[Sequence[StackedPage], "Stack"], Any] | None = None
 
@@ -90,6 +91,7 @@ class StackingArguments(ThresholdArguments):
     word_weights: list[float] = field(
         default_factory=list, metadata={"help": "Other weights for placing the short answer. If not given, --weights."}
     )
+    method_settings: list[str] = field(default_factory=list, metadata={"help": SETTINGS_HELP})
     max_answer_length: int = field(default=30, metadata={"help": "Longest short answer, in words."})
     n_best_size: int = field(default=20, metadata={"help": "Candidates listed in nbest_predictions.json."})
 
@@ -119,6 +121,7 @@ class Stack(Combiner):
     settings: StackingArguments = field(default_factory=StackingArguments)
     weights: Weights = field(default_factory=lambda: Weights(np.ones(1), np.ones(1)))
     numbers: Any = None  # The method's own.
+    method_settings: Mapping[str, Any] = field(default_factory=dict)
     thresholds: Thresholds = field(default_factory=lambda: {"long": 0.0, "short": 0.0})
     # For each validation page that it was fitted on, by its id and fingerprint, the stack fitted without its fold.
     folds: Mapping[tuple[str, str], "Stack"] = field(default_factory=dict, repr=False, compare=False)
@@ -132,6 +135,9 @@ class Stack(Combiner):
         """Fit the readers' weights, the method's own numbers and the thresholds. Folds go by the pages' titles."""
         start = cls(
             method=method, settings=settings or StackingArguments.for_readers(logits.runs, {}), members=logits.runs
+        )
+        start = replace(
+            start, method_settings=settings_of(STACKINGS[method].long_scores, start.settings.method_settings)
         )
         pages = [stacked for dataset in logits.datasets["eval"].values() for stacked in dataset]
         titles = [stacked.page.outline.title if stacked.page.outline else "" for stacked in pages]
@@ -164,7 +170,7 @@ class Stack(Combiner):
             return stacked.answered[:count]
         if stacked.page.is_whole:
             return rank_whole_page(stacked.page, stacked.logits[0][0], max_words, count)
-        long_scores, ranked = stacking.long_scores(stacked, self), []
+        long_scores, ranked = stacking.long_scores(stacked, self, **self.method_settings), []
         for number in np.argsort(-long_scores, kind="stable")[:count].tolist():
             answer, text, probability = short_answer(stacked, number, self.weights, max_words)
             long_score = float(long_scores[number])
@@ -228,11 +234,16 @@ class Stack(Combiner):
     def of(cls, definition: Mapping[str, Any]) -> Self:
         """The stack that an ensemble.json or a bundle defines."""
         method = cls.PLAIN if definition["method"] == "stack" else definition["method"]
-        settings = build(StackingArguments, {**definition, "weights": [], "word_weights": []})
+        settings = build(StackingArguments, {**definition, "weights": [], "word_weights": [], "method_settings": []})
         weights = Weights(*(np.array(definition[key], dtype=float) for key in ("weights", "word_weights")))
         thresholds = choose_thresholds([], settings)
         return cls(
-            method=method, settings=settings, weights=weights, numbers=definition.get(method), thresholds=thresholds
+            method=method,
+            settings=settings,
+            weights=weights,
+            numbers=definition.get(method),
+            method_settings=definition.get("method_settings", {}),
+            thresholds=thresholds,
         )
 
     @classmethod
@@ -262,6 +273,7 @@ class Stack(Combiner):
             "max_answer_length": self.settings.max_answer_length,
             "weights": self.weights.types.tolist(),
             "word_weights": self.weights.words.tolist(),
+            **({"method_settings": self.method_settings} if self.method_settings else {}),
             **({} if self.numbers is None else {self.method: self.numbers}),
         }
 
@@ -285,8 +297,9 @@ class Stack(Combiner):
             kept = [any(member is run for run in logits.runs) for member in self.members]
             weights = (list(itertools.compress(given, kept)) for given in (settings.weights, settings.word_weights))
             settings = replace(settings, weights=next(weights), word_weights=next(weights))
-            if method != self.method and settings.threshold_search == "calibrated":
-                settings = replace(settings, threshold_search="exact")
+            if method != self.method:
+                search = "exact" if settings.threshold_search == "calibrated" else settings.threshold_search
+                settings = replace(settings, threshold_search=search, method_settings=[])
         return self.fit(method, logits, settings).predict(logits)
 
     def predict_run(self, logits: ReaderLogits, run: SavedRun) -> ModelAnswers:

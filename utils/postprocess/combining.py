@@ -6,8 +6,9 @@ One model is a product of one, so every stage decodes through here.
 """
 
 import itertools
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -57,7 +58,7 @@ def mean_of_chosen(experts: Alignment, combination: "Combination") -> CombinedSc
     return experts.scores.mean(axis=0), experts.nulls.mean(axis=0).min()
 
 
-METHODS = {
+METHODS: dict[str, Callable[..., CombinedScores]] = {
     "product": product_of_experts,
     "mixture": mixture_of_experts,
     "weighted": weighted_product,
@@ -83,6 +84,7 @@ class Combination:
     weights: tuple[float, ...] = ()
     gate: tuple[float, ...] = ()
     router: Router | None = None
+    method_settings: Mapping[str, Any] = field(default_factory=dict, hash=False)
 
     def __post_init__(self) -> None:
         if self.method not in METHODS:
@@ -97,8 +99,13 @@ class Combination:
     def combine(self, rows: Sequence[QuestionLogits], decoding: DecodingArguments) -> tuple[Alignment, Floats, float]:
         """The `chosen` experts' logits for one question on one axis, and their combined scores."""
         experts = align(rows, decoding)
-        method = METHODS[self.method] if experts.real.any() else product_of_experts  # No softmax over no tokens.
-        return experts, *method(experts, self)
+        if not experts.real.any():  # There is no softmax over no tokens.
+            return experts, *product_of_experts(experts, self)
+        return experts, *METHODS[self.method](experts, self, **self.method_settings)
+
+    def definition(self) -> dict[str, Any]:
+        """The method and its numbers, as ensemble.json has them."""
+        return {name: value for name, value in asdict(self).items() if value or name != "method_settings"}
 
     def predict(self, rows: Sequence[QuestionLogits], decoding: DecodingArguments) -> Prediction:
         """The best spans of one question, given each `chosen` expert's logits for it."""

@@ -19,6 +19,7 @@ from .calibration import Confidences, Temperature, confidences
 from .combining import FITTED_METHODS, METHODS, PRODUCT, Combination, predict_each
 from .decoding import DecodingArguments, Prediction
 from .fitting import Validation, can_route, fit_router, fit_weights, select_members
+from .method_settings import settings_of
 from .routing import Router
 
 MOST_REFITTED = 4  # Up to this many members, a fitted method is fitted anew without each.
@@ -114,15 +115,21 @@ class Ensemble(Combiner):
     abstains: bool = False
     threshold: float = 0.0
     temperature: float = 1.0
+    given_settings: Sequence[str] = field(default=(), repr=False, compare=False)  # Of the method, as `fit` had them.
     folds: Folds = field(default=Folds(), repr=False, compare=False)
 
     @classmethod
     def fit(
-        cls, method: str, logits: ExpertLogits, settings: DecodingArguments | None = None, calibrate: bool = True
+        cls,
+        method: str,
+        logits: ExpertLogits,
+        settings: DecodingArguments | None = None,
+        calibrate: bool = True,
+        method_settings: Sequence[str] = (),
     ) -> Self:
         """Fit the method's weights or its choice of experts, then the threshold, then the temperature."""
         decoding, validation = settings or logits.decoding({}), logits.datasets["eval"]
-        combination, by_question = _fit_combination(method, logits, decoding)
+        combination, by_question = _fit_combination(method, logits, decoding, method_settings)
         fits = iter(by_question or itertools.repeat(combination))
         answered = [
             AnsweredQuestions(experts[0].questions, predict_each(experts, decoding, fits)) for experts in validation
@@ -144,6 +151,7 @@ class Ensemble(Combiner):
             abstains=any(run.abstains for run in logits.runs),
             threshold=threshold,
             temperature=temperature,
+            given_settings=method_settings,
             folds=Folds(by_question, shifted, results, temperatures),
         )
 
@@ -192,7 +200,11 @@ class Ensemble(Combiner):
         router = Router(**definition["router"]) if definition.get("router") else None
         return cls(
             combination=Combination(
-                definition["method"], tuple(definition["weights"]), tuple(definition.get("gate", ())), router
+                definition["method"],
+                tuple(definition["weights"]),
+                tuple(definition.get("gate", ())),
+                router,
+                definition.get("method_settings", {}),
             ),
             decoding=build(DecodingArguments, definition),
             abstains=definition["abstains"],
@@ -203,7 +215,9 @@ class Ensemble(Combiner):
     def definition(self) -> dict[str, Any]:
         """The method, weights and thresholds, as ensemble.json and a bundle have them."""
         decoding = asdict(replace(self.decoding, null_score_diff_threshold=self.threshold))
-        return asdict(self.combination) | {"temperature": self.temperature} | decoding | {"abstains": self.abstains}
+        return (
+            self.combination.definition() | {"temperature": self.temperature} | decoding | {"abstains": self.abstains}
+        )
 
     def pruned(self) -> Self:
         """The ensemble without the members that `best` has left out, which need never be loaded."""
@@ -227,7 +241,8 @@ class Ensemble(Combiner):
     ) -> ModelAnswers:
         """Fit on these logits, and answer them. The method and the settings are its own, unless they are given."""
         decoding = replace(build(DecodingArguments, flags) if flags else self.decoding, n_best_size=1)
-        return self.fit(method or self.combination.method, logits, decoding, calibrate=False).predict(logits)
+        given = flags.get("method_settings", ()) if flags else () if method else self.given_settings
+        return self.fit(method or self.combination.method, logits, decoding, False, given).predict(logits)
 
     def without_each(self, logits: ExpertLogits) -> list[ModelAnswers]:
         """For each member, the answers of the others. Fitting many anew for each would take too long."""
@@ -247,10 +262,12 @@ def validate(
 
 
 def _fit_combination(
-    method: str, logits: ExpertLogits, decoding: DecodingArguments
+    method: str, logits: ExpertLogits, decoding: DecodingArguments, given: Sequence[str]
 ) -> tuple[Combination, list[Combination]]:
+    plain = Combination(method, weights=(1.0,) * len(logits.runs))
+    plain = replace(plain, method_settings=settings_of(METHODS[method], given))
     if method not in FITTED_METHODS:
-        return Combination(method, weights=(1.0,) * len(logits.runs)), []
+        return plain, []
     if not logits.datasets["eval"]:
         raise InputError(
             f"The method {method} is fitted on validation files, and the experts have no logits for any. "

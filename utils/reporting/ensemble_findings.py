@@ -19,6 +19,7 @@ from ..postprocess.ensemble import Ensemble
 from ..postprocess.metrics import question_scores
 from ..storage.saved_run import SPLITS
 from .disagreements import CaseAnswer, make_case
+from .error_analysis import analysis_tables, datasets_table, question_rows
 from .findings import Findings
 from .intervals import Comparison, compare
 from .tables import SPLIT_TITLES, Table, rules_note, score_tables
@@ -48,6 +49,12 @@ def ensemble_findings(rows: Rows) -> Findings:
     if combination.router:
         findings.fitted.append(routing_table(answers, rows.members))
     add_calibration(findings, answers)
+    for split in filter(answers.answered.get, SPLITS):
+        findings.questions[split] = question_rows(rows.compared, split, findings.held_out.get(split, {}))
+    for split, masks in list(findings.held_out.items())[-1:]:
+        counted_in = masks if findings.is_finding else {name: np.ones_like(mask) for name, mask in masks.items()}
+        findings.analysis = analysis_tables(rows, ENSEMBLE, split, counted_in)
+    findings.analysis.append(datasets_table(rows, ENSEMBLE))
     remedy = "Consider that member alone" + ("." if combination.method == "best" else ", or --method best.")
     findings.caution_if_below(rows.members, remedy)
     findings.add_disagreements(

@@ -1,6 +1,6 @@
 """What an evaluation-only stage has found, for its printed tables, `results.csv` and `report.html`."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -37,6 +37,9 @@ class Findings:
     comparisons: list[Comparison] = field(default_factory=list)  # With the baseline, or else the best member.
     left_out: list[Comparison] = field(default_factory=list)  # Of the combination less one member, with the whole.
     fitted: list[Table] = field(default_factory=list)
+    analysis: list[Table] = field(default_factory=list)  # Of the errors, and of the datasets.
+    questions: dict[str, Iterable[list[str]]] = field(default_factory=dict)  # The rows of each split's questions.csv.
+    held_out: dict[str, Mapping[str, np.ndarray]] = field(default_factory=dict)  # The masks of `hold_out`, by split.
     curves: dict[str, Curves] = field(default_factory=dict)  # By split.
     cases: list[dict[str, Any]] = field(default_factory=list)
     disagreements: int = 0  # Of which `cases` is a sample.
@@ -76,6 +79,7 @@ class Findings:
         found.marks = {name: row.marks for name, row in (rows.compared | rows.without_one).items()}
         for split in filter(whole.labelled, SPLITS):
             held_out, untrained = hold_out([*rows.compared.values(), *rows.without_one.values()], split)
+            found.held_out[split] = held_out
             found.headline = compare_rows(split, rows.compared, rows.reference)
             found.comparisons += found.headline
             if rows.without_one:

@@ -10,7 +10,7 @@ from ..files import relative_path, write_csv, write_text
 from ..postprocess.base import ModelAnswers
 from ..storage.member_runs import check_directories, open_compared
 from ..storage.run_directory import RunDirectory
-from ..storage.run_files import TABLES, files_of_stage
+from ..storage.run_files import QUESTIONS_TABLE, TABLES, files_of_stage
 from ..storage.saved_run import SPLITS, SavedRun
 from .findings import Findings
 from .headline import finding, lead_tables
@@ -57,12 +57,20 @@ class Summary:
         comparisons = findings.comparisons + findings.left_out
         sentences = [f"{as_text(sentence)}\n" for sentence in (finding(findings), *findings.cautions)]
         lead = "\n".join(filter(None, [*sentences, markdown(lead_tables(findings))]))
-        tables = [*findings.scores, *findings.intervals(comparisons), *findings.fitted, *differing_flags(findings.runs)]
+        tables = [
+            *findings.scores,
+            *findings.intervals(comparisons),
+            *findings.analysis,
+            *findings.fitted,
+            *differing_flags(findings.runs),
+        ]
         write_text(self.path / TABLES, f"{lead}\n## All tables\n\n{markdown(tables)}")
         write_text(self.path / "results.tex", latex([*lead_tables(findings), *tables]))
         rows = spreadsheet_rows(comparisons + [each for each in findings.headline if each.is_held_out], findings.marks)
         # The byte-order mark makes Excel read it as UTF-8.
         write_csv(self.path / "results.csv", [*rows, *findings.spreadsheet], "utf-8-sig")
+        for split, lines in findings.questions.items():
+            write_csv(self.path / split / QUESTIONS_TABLE, lines, "utf-8-sig")
         write_report(self.path, self.directory.path.resolve().name, findings)
         facts = {
             "abstains": getattr(answers.model, "abstains", True),

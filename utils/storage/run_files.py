@@ -2,6 +2,7 @@
 
 import glob
 import os
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
@@ -22,9 +23,18 @@ MODEL_FILES = (*WEIGHT_FILES, *TOKENIZER_FILES, "config.json")
 ADAPTER_WEIGHTS, ADAPTER_CONFIG, ADAPTER_BASE = "adapter_model.safetensors", "adapter_config.json", "adapter_base.json"
 ADAPTER_FILES = (ADAPTER_WEIGHTS, ADAPTER_CONFIG, ADAPTER_BASE)
 SAVED_MODEL = (*MODEL_FILES, "training_args.bin", "trainer_state.json", "train_results.json")
-IN_A_CHECKPOINT = (*SAVED_MODEL, *ADAPTER_FILES, "optimizer.pt", "scheduler.pt", "scaler.pt", "rng_state*.pth")
+LOSS_WEIGHTS = "loss.safetensors"
+IN_A_CHECKPOINT = (
+    *SAVED_MODEL,
+    *ADAPTER_FILES,
+    LOSS_WEIGHTS,
+    "optimizer.pt",
+    "scheduler.pt",
+    "scaler.pt",
+    "rng_state*.pth",
+)
 CHECKPOINTS = "checkpoint-[0-9]*"
-TABLES = "results.md"
+TABLES, QUESTIONS_TABLE = "results.md", "questions.csv"
 SUMMARIES = (DEFINITION, TABLES, "results.csv", "results.tex", "report.html")
 PLOTS = ["gains", "loss", "validation_f1", "reliability"] + [
     f"{split}_{name}" for split in ("eval", "predict") for name in ("f1", "long_f1", "short_f1", "precision_recall")
@@ -45,6 +55,7 @@ def files_of_stage(datasets: Mapping[str, Sequence[str]], saves_model: bool, is_
         names = ANSWERS if is_summary else ANSWERS + LOGITS
         patterns += [f"{split}/{glob.escape(dataset)}/{name}" for dataset in datasets[split] for name in names]
         patterns += [f"{split}_results.json", f"{split}/submission.csv"]
+        patterns += [f"{split}/{QUESTIONS_TABLE}"] if is_summary else []
     return patterns + [f"scores/{glob.escape(name)}/{FIVE_DIGITS}.parquet" for name in datasets.get("score", ())]
 
 
@@ -68,7 +79,7 @@ def remove_checkpoint(folder: Path) -> None:
 
     Each file is emptied first, since on Google Drive it goes to the trash and still counts. A link's bytes are kept.
     """
-    files = matching(folder, [*IN_A_CHECKPOINT, CUT_SHORT])
+    files = matching(folder, [*IN_A_CHECKPOINT, *code_files(folder), CUT_SHORT])
     for path in files:
         if not path.is_symlink() and path.stat().st_nlink == 1:
             os.truncate(path, 0)
@@ -92,6 +103,12 @@ def weight_files(directory: Path) -> list[Path]:
         if files := sorted(directory.glob(pattern)):
             return files
     return []
+
+
+def code_files(directory: Path) -> list[str]:
+    """The names of the Python files in which a checkpoint's config.json says that its classes are."""
+    config = b"".join(map(Path.read_bytes, directory.glob("config.json")))  # It may have been cut short.
+    return sorted({f"{name.decode()}.py" for name in re.findall(rb'"Auto\w+": "(?:[^"]*--)?(\w+)\.\w+"', config)})
 
 
 def is_adapter(directory: Path) -> bool:

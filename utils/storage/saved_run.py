@@ -50,6 +50,7 @@ class SavedRun:
     links: Mapping[str, str] = field(default_factory=dict, repr=False)  # By flag, the way to a run that it needs.
     files: Sequence[str] = field(default=(), repr=False)  # Glob patterns of what it has written.
     score_files: Sequence[str] = field(default=(), repr=False)  # Those with the scores of candidates.
+    lengths: Mapping[str, Sequence[float]] = field(default_factory=dict, repr=False)  # `mean_lengths` of training data.
     hardware: Mapping[str, Any] = field(default_factory=dict, repr=False)
     scores: Mapping[str, Mapping[str, float]] = field(default_factory=dict, repr=False)  # Of each row of its tables.
     marks: Mapping[str, Mapping[str, str]] = field(default_factory=dict, repr=False)

@@ -38,6 +38,7 @@ LATER_FLAGS: Record = {
     "max_windows": None,
     "handle_impossible_answer": None,
 }
+FLAGS_SINCE_FORMAT_4: Record = {"layer_decay": 1.0, "reinit_layers": 0, "dataset_weights": [], "method_settings": []}
 # A killed export left a scratch folder, and a record whose patterns were wide enough to take in a user's file.
 EXPORTED = ["model_[0-9].onnx", "model_[0-9].onnx.data", "tokenizer_[0-9].json", "bundle.json", ".export-*/*"]
 
@@ -51,7 +52,7 @@ def upgrade_record(record: Record, folder: Path) -> Record:
 
 def _to_format_4(record: Record) -> Record:
     """Earlier runs do not say whether their precision was asked for, and have their processes among the inputs."""
-    flags, inputs = dict(record.get("arguments", {})), dict(record.get("inputs", {}))
+    flags, inputs = FLAGS_SINCE_FORMAT_4 | record.get("arguments", {}), dict(record.get("inputs", {}))
     processes = int(inputs.pop("number of processes", 1))
     if "per_device_train_batch_size" in flags:
         size = flags["per_device_train_batch_size"] * flags["gradient_accumulation_steps"] * processes

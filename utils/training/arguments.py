@@ -256,6 +256,8 @@ def _check_adapter_flags(flags: Flags) -> None:
         raise InputError("--lora_rank needs --do_train. A saved adapter is read without it.")
     if flags.get("lora_rank") and (flags.get("average_with") or flags.get("merge_adapter")):
         raise InputError("An adapter needs a saved base. Run --average_with or --merge_adapter as a stage of its own.")
+    if flags.get("reinit_layers") and (flags.get("lora_rank") or flags.get("average_with")):
+        raise InputError("--reinit_layers changes the starting weights, so it takes no --lora_rank or --average_with.")
     if flags.get("merge_adapter") and not is_adapter(Path(flags.get("model_name_or_path", ""))):
         raise InputError("--merge_adapter needs the directory of an adapter as --model_name_or_path.")
 

@@ -45,15 +45,27 @@ class SamplingArguments:
         },
     )
     sampling_temperature: float = field(default=2.0, metadata={"help": "For --sampling temperature."})
+    dataset_weights: list[float] = field(
+        default_factory=list,
+        metadata={
+            "help": "In place of --sampling: each training file's share of a batch. A folder's go by their names."
+        },
+    )
 
     def __post_init__(self) -> None:
         if not self.sampling_temperature > 0:
             raise InputError("--sampling_temperature must be above 0.")
+        if not all(0 < weight < np.inf for weight in self.dataset_weights):
+            raise InputError("--dataset_weights must all be above 0. To train without a file, leave it out.")
 
     def shares(self, sizes: Sequence[int]) -> np.ndarray:
         """Each dataset's share, given its number of windows. They sum to 1."""
+        if len(self.dataset_weights) not in (0, len(sizes)):
+            raise InputError(
+                f"There are {len(sizes)} training datasets and {len(self.dataset_weights)} --dataset_weights."
+            )
         power = {"balanced": 0.0, "proportional": 1.0, "temperature": 1 / self.sampling_temperature}[self.sampling]
-        weights = (np.array(sizes) / max(sizes)) ** power
+        weights = np.array(self.dataset_weights or (np.array(sizes) / max(sizes)) ** power)
         return weights / weights.sum()
 
 
@@ -187,6 +199,10 @@ class RunArguments:
     loss: str | None = field(
         default=None, metadata={"help": "A name in utils/training/losses.py. If not given, the paper's."}
     )
+    layer_decay: float = field(
+        default=1.0, metadata={"help": "Each layer's learning rate is this times that of the one above, such as 0.8."}
+    )
+    reinit_layers: int = field(default=0, metadata={"help": "Start this many of the top layers from random weights."})
     cheap_dropout: bool = field(
         default=True, metadata={"help": "On a CPU, take four dropout masks from each random number, which is faster."}
     )
@@ -195,8 +211,8 @@ class RunArguments:
 
     def __post_init__(self) -> None:
         check_range(self, "max_windows", "global_batch_size", least=1)
-        check_range(self, "empty_window_rate", least=0, most=1)
-        check_range(self, "max_piece_tokens", least=0)
+        check_range(self, "empty_window_rate", "layer_decay", least=0, most=1)
+        check_range(self, "max_piece_tokens", "reinit_layers", least=0)
 
 
 SHARED_FLAGS = [ModelArguments, DataArguments, WindowArguments, DecodingArguments, RunArguments]

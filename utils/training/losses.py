@@ -5,13 +5,15 @@ without padding, so it cannot depend on what else is in the batch. The `Trainer`
 
 The losses here are also marked `@batched`. They then get a whole batch at once, which a GPU needs: each tensor has a
 row for each window, logits are -inf at padding, and the result has a loss for each window.
+
+A loss that is a class, as `AdversarialLoss` is, also gets the hidden states, and may have weights of its own.
 """
 
-from collections.abc import Callable, Mapping
-from typing import NamedTuple, cast
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar, cast
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 from ..data.examples import AnswerType
@@ -25,15 +27,17 @@ class WindowLogits(NamedTuple):
     start: Tensor  # (tokens,)
     end: Tensor  # (tokens,)
     answer_type: Tensor | None  # (5,), for a page's candidate
+    states: Any = None  # (tokens, hidden size) from the encoder's last layer, for a loss that is a class
 
 
 Loss = Callable[[WindowLogits, Batch], Tensor]
 
 
-BATCHED: set[Loss] = set()
+BATCHED: set[object] = set()
+Marked = TypeVar("Marked")
 
 
-def batched(loss: Loss) -> Loss:
+def batched(loss: Marked) -> Marked:
     """Mark a loss as one that is right for a padded batch too. Without the mark it is called for each window."""
     BATCHED.add(loss)
     return loss
@@ -82,31 +86,64 @@ def whole_page_loss(logits: WindowLogits, window: Batch) -> Tensor:
     return type_loss + 2 * span_loss(logits, window)
 
 
-# The first of each table is the default.
-QUESTION_LOSSES: dict[str, Loss] = {"span": span_loss, "every_occurrence": every_occurrence_loss}
-PAGE_LOSSES: dict[str, Loss] = {"span_and_type": span_and_type_loss, "whole_page": whole_page_loss}
-DISTILLATION_LOSSES: dict[str, Loss] = {"distillation": distillation_loss}
-
-
-def choose_loss(name: str | None, losses: Mapping[str, Loss]) -> Loss:
-    """The loss that --loss names in a table."""
-    if name and name not in losses:
-        raise InputError(f"--loss {name} is not a loss for this data. Choose from {', '.join(losses)}.")
-    return losses[name or next(iter(losses))]
+@batched
+def usual_loss(logits: WindowLogits, window: Batch) -> Tensor:
+    """Whichever of the losses above fits the window's columns."""
+    if "targets" in window:
+        return every_occurrence_loss(logits, window)
+    return distillation_loss(logits, window) if logits.answer_type is None else span_and_type_loss(logits, window)
 
 
 @batched
-def usual_loss(logits: WindowLogits, window: Batch) -> Tensor:
-    """Whichever of the losses above fits the window's columns, for a `Trainer` that is given none."""
-    if "targets" in window:
-        return every_occurrence_loss(logits, window)
-    return span_loss(logits, window) if logits.answer_type is None else span_and_type_loss(logits, window)
+class AdversarialLoss(nn.Module):
+    """The usual loss, and that of a discriminator which tells a window's dataset from its first token's state.
+
+    The encoder gets the discriminator's gradient reversed, so it learns to hide the domain (Ganin and Lempitsky).
+    """
+
+    learning_rate = 1e-3  # Of these weights, which start from nothing.
+    strength = 0.1  # Of the reversed gradient.
+
+    def __init__(self, config: Any, datasets: int) -> None:
+        super().__init__()
+        if datasets < 2:
+            raise InputError("--loss adversarial tells datasets apart, so it needs two or more training files.")
+        self.discriminator = nn.Sequential(nn.Linear(config.hidden_size, 128), nn.ReLU(), nn.Linear(128, datasets))
+
+    def forward(self, logits: WindowLogits, window: Batch) -> Tensor:
+        first = logits.states[..., 0, :]
+        reversed_first = first.detach() - self.strength * (first - first.detach())  # It has the value of `first`.
+        domain_loss = functional.cross_entropy(self.discriminator(reversed_first), window["dataset"], reduction="none")
+        return usual_loss(logits, window) + domain_loss
 
 
-def window_losses(loss: Loss, spans: Tensor, types: Tensor | None, batch: Batch) -> Tensor:
-    """(windows,) losses, from a padded batch and its logits."""
-    if loss in BATCHED:
-        found = loss(WindowLogits(spans[..., 0], spans[..., 1], types), batch)
+# The first of each table is the default. A class is built with the model's config and the number of training files.
+LossTable = dict[str, Loss | type[nn.Module]]
+QUESTION_LOSSES: LossTable = {
+    "span": span_loss,
+    "every_occurrence": every_occurrence_loss,
+    "adversarial": AdversarialLoss,
+}
+PAGE_LOSSES: LossTable = {"span_and_type": span_and_type_loss, "whole_page": whole_page_loss}
+DISTILLATION_LOSSES: LossTable = {"distillation": distillation_loss, "adversarial": AdversarialLoss}
+
+
+def choose_loss(name: str | None, losses: LossTable, config: Any, datasets: int) -> Loss:
+    """The loss that --loss names in a table."""
+    if name and name not in losses:
+        raise InputError(f"--loss {name} is not a loss for this data. Choose from {', '.join(losses)}.")
+    loss = losses[name or next(iter(losses))]
+    if not isinstance(loss, type):
+        return loss
+    return loss(config, datasets) if datasets else usual_loss
+
+
+def window_losses(
+    loss: Loss, spans: Tensor, types: Tensor | None, batch: Batch, states: Tensor | None = None
+) -> Tensor:
+    """(windows,) losses, from a padded batch and what the model gave for it."""
+    if loss in BATCHED or type(loss) in BATCHED:
+        found = loss(WindowLogits(spans[..., 0], spans[..., 1], types, states), batch)
         if found.shape != spans.shape[:1]:
             raise InputError(
                 "A loss that is marked @batched must give a loss for each window. Take the mark off yours."
@@ -114,6 +151,8 @@ def window_losses(loss: Loss, spans: Tensor, types: Tensor | None, batch: Batch)
         return found
     losses = []
     for row, length in enumerate(lengths_of(batch)):
-        logits = WindowLogits(spans[row, :length, 0], spans[row, :length, 1], None if types is None else types[row])
-        losses.append(loss(logits, take_windows(batch, row, length)))
+        own = None if types is None else types[row], None if states is None else states[row, :length]
+        losses.append(
+            loss(WindowLogits(spans[row, :length, 0], spans[row, :length, 1], *own), take_windows(batch, row, length))
+        )
     return torch.stack(losses)

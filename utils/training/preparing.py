@@ -14,6 +14,7 @@ from ..errors import InputError, logger
 from ..models.adapters import add_adapter
 from ..models.checkpoints import Checkpoint, load_checkpoint
 from ..models.hardware import keep_freed_memory, use_every_core
+from ..models.layers import own_layers, reinitialize_top
 from ..models.window_tables import Windows, build_windows
 from ..models.windows import Windower
 from ..storage.definitions import abstains
@@ -61,6 +62,10 @@ def load_starting_checkpoint(arguments: StageArguments, for_pages: bool = False,
             f"{checkpoint.model.config.model_type} models cannot do --{RECOMPUTING_FLAG}. "
             "To save memory, lower --max_piece_tokens."
         )
+    if training.do_train and arguments.run.layer_decay != 1:
+        own_layers(checkpoint.model, "--layer_decay")
+    if training.do_train and arguments.run.reinit_layers:
+        reinitialize_top(checkpoint.model, arguments.run.reinit_layers)
     if rank := arguments.adapters.lora_rank:
         adapted = add_adapter(checkpoint.model, rank, name, arguments.model.model_revision, checkpoint.fingerprint)
         return replace(checkpoint, model=adapted)
@@ -120,4 +125,5 @@ def trainer_settings(checkpoint: Checkpoint, arguments: StageArguments) -> dict[
         "max_piece_tokens": arguments.run.max_piece_tokens or 0,
         "cheap_dropout": arguments.run.cheap_dropout,
         "packing": bool(arguments.run.packing),
+        "layer_decay": arguments.run.layer_decay,
     }

@@ -13,7 +13,7 @@ from ..data.json_files import read_json
 from ..errors import InputError, first_line, logger
 from ..files import write_text
 from ..reporting.tables import as_text
-from ..storage.run_files import ADAPTER_BASE, ADAPTER_CONFIG, ADAPTER_WEIGHTS, MODEL_FILES, matching
+from ..storage.run_files import ADAPTER_BASE, ADAPTER_CONFIG, ADAPTER_WEIGHTS, MODEL_FILES, code_files, matching
 from ..storage.saved_run import SavedRun
 from .arguments import StageArguments, global_batch_size
 
@@ -103,7 +103,9 @@ def upload_model(arguments: StageArguments, name: str, directory: Path, card: st
     """
     training = arguments.training
     repository = create_repository(training, name)
-    files: dict[str, Path | bytes] = {path.name: path for path in matching(directory, [*MODEL_FILES, ADAPTER_WEIGHTS])}
+    files: dict[str, Path | bytes] = {
+        path.name: path for path in matching(directory, [*MODEL_FILES, ADAPTER_WEIGHTS, *code_files(directory)])
+    }
     files["README.md"] = card.encode()
     if arguments.adapters.lora_rank:
         base, revision = base_on_the_hub(arguments)

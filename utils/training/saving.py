@@ -15,6 +15,7 @@ from ..models.adapters import has_adapter, save_adapter
 from ..models.checkpoints import check_finite, logits_function, restore_weights
 from ..models.inference import check_logits
 from ..storage.run_files import checkpoints_in, remove_checkpoint, weight_files
+from .loss_weights import LossWeights
 
 # What the stock Trainer is not left to do.
 TAKEN_OVER = {
@@ -34,6 +35,7 @@ class SavingTrainer(Trainer):
     """Saves only finite weights, reloads all of them or fails, and removes only its own checkpoints."""
 
     model: Any
+    loss_weights: LossWeights | None = None
 
     def __init__(self, *, args: TrainingArguments, **kwargs: Any) -> None:
         self._checkpoints_kept, args = args.save_total_limit, copy.copy(args)
@@ -60,6 +62,9 @@ class SavingTrainer(Trainer):
             return
         folder = Path(output_dir or str(self.args.output_dir))
         check_finite(self.model, f"step {self.state.global_step}")
+        if self.loss_weights and folder.name.startswith("checkpoint-"):
+            folder.mkdir(parents=True, exist_ok=True)
+            self.loss_weights.save(folder)
         if has_adapter(self.model):  # Its tokenizer is the base's.
             save_adapter(self.model, folder)
         else:
@@ -76,6 +81,8 @@ class SavingTrainer(Trainer):
 
     def _load_from_checkpoint(self, resume_from_checkpoint: str, model: Any = None) -> None:
         restore_weights(self.model, Path(resume_from_checkpoint))
+        if self.loss_weights:
+            self.loss_weights.load(Path(resume_from_checkpoint))
 
     def _load_scaler(self, checkpoint: str | None) -> None:
         if self.accelerator.scaler:  # The checkpoint may be from a device that used fp16, where this one does not.

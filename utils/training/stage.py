@@ -8,11 +8,12 @@ from typing import Any
 
 from accelerate.utils import broadcast_object_list
 
+from ..data.examples import mean_lengths
 from ..data.near_copies import SeenPassages
 from ..data.sources import resolve_sources
 from ..errors import InputError, close_standard_output, logger
 from ..files import relative_path, write_text
-from ..models.checkpoints import Checkpoint, restore_weights
+from ..models.checkpoints import Checkpoint, check_can_be_loaded_again, restore_weights
 from ..models.hardware import attention_for_any_length
 from ..models.window_tables import Windows
 from ..postprocess.base import ModelAnswers, hold_out
@@ -22,9 +23,11 @@ from ..storage.logits import LOGITS_FILE, DatasetLogits, read_logits, write_logi
 from ..storage.run_directory import RunDirectory
 from ..storage.run_files import (
     ADAPTER_FILES,
+    CHECKPOINTS,
     DONE,
     TABLES,
     checkpoints_in,
+    code_files,
     files_of_stage,
     remove_checkpoint,
     weights_fingerprint,
@@ -174,6 +177,9 @@ def open_run(
     names = {split: [dataset.name for dataset in splits[split]] for split in splits}
     files = files_of_stage(names, arguments.saves_model, is_summary=False)
     files += ADAPTER_FILES if arguments.adapters.lora_rank else ()
+    if arguments.saves_model and not arguments.adapters.lora_rank:
+        check_can_be_loaded_again(checkpoint.model)
+        files += [f"{folder}{name}" for name in code_files(checkpoint.folder) for folder in ("", f"{CHECKPOINTS}/")]
     reads = _input_files(arguments)
     output, lineage = Path(str(training.output_dir)), lineage_after(arguments, splits, teachers)
     with RunDirectory(
@@ -184,6 +190,7 @@ def open_run(
             datasets=names,
             scored_on=inputs,
             hardware=describe_hardware(arguments),
+            lengths={dataset.name: mean_lengths(dataset) for dataset in splits["train"] if "score" not in splits},
             lineage={"datasets": sorted(lineage.datasets), "few_shot": lineage.few_shot},
             abstains=_abstains(arguments, splits),
         )

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import cached_property
 
 from filelock import FileLock
@@ -30,7 +30,11 @@ class Teacher:
             raise InputError(f"{name} reads Natural Questions pages. A teacher must answer plain questions.")
         self.ensemble = Ensemble.load(name).pruned()
         self.members = [_Member(member, runtime) for member in self.ensemble.members]
-        numbers = [asdict(self.ensemble.combination), self.ensemble.decoding.window_scores, self.ensemble.threshold]
+        numbers = [
+            self.ensemble.combination.definition(),
+            self.ensemble.decoding.window_scores,
+            self.ensemble.threshold,
+        ]
         self.fingerprint = digest([[member.fingerprint for member in self.members], numbers])
 
     @property

@@ -16,10 +16,12 @@ from ..models.batching import Batch, lengths_of, split_batch
 from ..models.checkpoints import logits_function, model_logits
 from ..models.dropout import CheapDropout
 from ..models.inference import by_question, inference_batches, window_outputs
+from ..models.layers import decay_by_layer, last_states
 from ..models.packing import can_pack, packed
 from ..models.window_tables import Windows
 from ..storage.logits import DatasetLogits
 from .arguments import RECOMPUTING_FLAG
+from .loss_weights import LossWeights
 from .losses import Loss, usual_loss, window_losses
 from .sampling import MixtureSampler
 from .saving import SavingTrainer
@@ -34,7 +36,8 @@ class QuestionAnsweringTrainer(SavingTrainer):
 
     `eval_dataset` is a list of `Windows`, whose logits `validate` scores. For pages it yields them one after another,
     and so do the logits. A batch is run as micro-batches of at most `max_piece_tokens`, or whole if that is 0. With
-    `packing`, the encoder reads them as packed rows, if it can.
+    `packing`, the encoder reads them as packed rows, if it can. Each layer's learning rate is `layer_decay` times
+    that of the layer above.
 
     A step reads nothing back from the device, so that the host can prepare the next one meanwhile.
     """
@@ -51,6 +54,7 @@ class QuestionAnsweringTrainer(SavingTrainer):
         loss: Loss = usual_loss,
         cheap_dropout: bool = True,
         packing: bool = False,
+        layer_decay: float = 1.0,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -64,6 +68,20 @@ class QuestionAnsweringTrainer(SavingTrainer):
         self._overflows = torch.zeros((), dtype=torch.long, device=self.args.device)  # Steps that fp16 has skipped.
         self._counted_step = 0
         self._validated: dict[int, list[DatasetLogits]] = {}
+        self.layer_decay = layer_decay
+        if isinstance(loss, nn.Module):
+            self.loss_weights = LossWeights(loss, self.accelerator)
+            self.add_callback(self.loss_weights)
+
+    def create_optimizer(self, *words: Any) -> Any:
+        """The stock optimiser, with a rate for each layer, and with any weights of the loss."""
+        if self.optimizer is None:
+            optimizer = super().create_optimizer(*words)
+            if self.layer_decay != 1:
+                decay_by_layer(optimizer, self.model, self.layer_decay)
+            if self.loss_weights:
+                self.loss_weights.add_to(optimizer)
+        return self.optimizer
 
     def train(self, *words: Any, **options: Any) -> Any:
         """Train. If the memory runs out, the error names the flags that save some and keep the batch's size."""
@@ -138,9 +156,12 @@ class QuestionAnsweringTrainer(SavingTrainer):
         """A micro-batch's part of the mean loss over the `num_items_in_batch` windows of its batch."""
         packing = packed(self.model, lengths_of(inputs)) if self.packing else nullcontext()
         # accelerate autocasts only the outermost `forward`, which an adapter's model is called without.
-        with self.accelerator.autocast(), self._dropout(), packing:
+        watching = last_states(self.model) if self.loss_weights else nullcontext(list[Tensor]())
+        with self.accelerator.autocast(), self._dropout(), packing, watching as states:
             logits = model_logits(model, inputs)
-        loss = window_losses(self.loss, *logits, inputs).sum() / (num_items_in_batch or len(inputs["input_ids"]))
+        loss = window_losses(self.loss, *logits, inputs, *states[:1]).sum() / (
+            num_items_in_batch or len(inputs["input_ids"])
+        )
         return (loss, logits) if return_outputs else loss
 
     def evaluate(self, eval_dataset: Any = None, ignore_keys: Any = None, metric_key_prefix: str = "eval") -> Any:
@@ -171,7 +192,8 @@ class QuestionAnsweringTrainer(SavingTrainer):
     def compute_logits(self, windows: Windows, losses: list[float] | None = None) -> DatasetLogits:
         """The model's logits for a dataset. Every process reads a share of the batches, and all get the result.
 
-        `losses` gains the loss of each window of a question. Pages are read without their labels, and add none.
+        `losses` gains the loss of each window of a question. Pages are read without their labels, and add none. The
+        usual loss stands in for one that needs the hidden states.
         """
         batches = inference_batches(windows, self.args.per_device_eval_batch_size, self.max_piece_tokens)
         batches = batches[self.args.process_index :: self.args.world_size]
@@ -185,5 +207,7 @@ class QuestionAnsweringTrainer(SavingTrainer):
         if losses is not None and (windows.column("answer_type") < 0).all():
             for index, row in enumerate(windows.rows):
                 spans = torch.from_numpy(by_window[index][0])[None]
-                losses += window_losses(self.loss, spans, None, self.data_collator([row])).tolist()
+                losses += window_losses(
+                    usual_loss if self.loss_weights else self.loss, spans, None, self.data_collator([row])
+                ).tolist()
         return by_question(windows, by_window)
