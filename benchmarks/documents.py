@@ -1,94 +1,158 @@
-"""`ask` on real documents, beside the same search with BM25 as its only ranker.
+"""`ask` on real documents, with its defaults.
 
-    python -m benchmarks.documents --jobs aws manuals papers
+    python -m benchmarks.documents --jobs aws television articles papers manuals edit
 
-DATA/documents has the archives and their questions. Run it on a quiet machine.
+DATA/documents has the archives and their questions. With `--reranker none`, BM25 ranks alone, which is the baseline.
+Times need a quiet machine.
 """
 
 import argparse
 import json
 import re
 import shutil
+import statistics
 import tempfile
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from utils.postprocess.metrics import squad_v1
+from utils import Reader
+from utils.data.examples import draw_questions, sample_by_hash
+from utils.data.formats import read_questions
+from utils.data.sources import Source
+from utils.postprocess.metrics import question_scores, squad_v1
 from utils.reporting.tables import markdown_table
-from utils.search.cascade import DEFAULT_READER
-from utils.serving.reader import Reader
 
 from .answering import Rows, covid_papers, timed
 from .processes import DATA
+
+Found = dict[str, Any]
+
+
+def stands_out(passages: list[Found]) -> str:
+    """The answer that is set above the passages, if any. Before 0.4, each short answer was."""
+    return next((found["answer"] for found in passages if found.get("stands_out", found["answer"])), "")
+
+
+def shown_first(passages: list[Found]) -> str:
+    return stands_out(passages) or next((found.get("sentence", "") for found in passages), "")
 
 
 class Benchmark:
     """A method for each job."""
 
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
-        self.readers = {"BM25 alone": Reader(DEFAULT_READER, reranker="none"), "ask": Reader(DEFAULT_READER)}
-        self.readers["ask"].ranker()
+    def __init__(self, folder: Path, reranker: str | None, is_tuning: bool) -> None:
+        self.folder, self.is_tuning = folder, is_tuning
+        self.reader = Reader("deepset/tinyroberta-squad2", reranker=reranker)
+        self.reader.ranker()
 
-    def unpacked(self, name: str) -> tuple[Path, list[dict[str, Any]]]:
+    def unpacked(self, name: str) -> tuple[Path, list[Found]]:
         if not (self.folder / name).exists():
             shutil.unpack_archive(DATA / f"documents/{name}.tar.xz", self.folder)
         lines = (DATA / f"documents/{name}_questions.jsonl").read_bytes().splitlines()
         return self.folder / name, list(map(json.loads, lines))
 
-    def always_answering(self, title: str, folder: Path, questions: list[dict[str, Any]]) -> Rows:
-        rows, index = [[title, "F1", "the first document is right", "seconds"]], self.readers["ask"].index(folder)
-        for name, reader in self.readers.items():
-            ask = partial(reader.ask, documents=index, handle_impossible_answer=False)
-            seconds, found = timed(ask, [asked["question"] for asked in questions])
-            f1 = squad_v1([each[0]["answer"] for each in found], [asked["answers"] for asked in questions])["f1"]
-            documents = [index.relative_name(each[0]["document"]) for each in found]
-            right = sum(document == asked["document"] for document, asked in zip(documents, questions, strict=True))
-            rows.append([name, f"{f1:.1f}", f"{right} of {len(questions)}", f"{seconds:.2f}"])
-        return rows
-
-    def aws(self) -> Rows:
-        """Customers' questions about 2,757 Markdown pages."""
-        return self.always_answering("AWS", *self.unpacked("aws"))
-
-    def papers(self) -> Rows:
-        """COVID-QA's papers as a folder of text files."""
-        texts, examples = covid_papers(DATA / "covidqa/covidqa.json.gz", 100)
-        (folder := self.folder / "papers").mkdir(exist_ok=True)
+    def written(self, name: str, texts: list[str]) -> Path:
+        (folder := self.folder / name).mkdir(exist_ok=True)
         for number, text in enumerate(texts):
             (folder / f"{number}.txt").write_text(text, encoding="utf-8")
+        return folder
+
+    def scored(self, title: str, folder: Path, questions: list[Found], **options: Any) -> Rows:
+        index, golds = self.reader.index(folder), [asked["answers"] for asked in questions]
+        seconds, found = timed(partial(self.reader.ask, documents=index, **options), [q["question"] for q in questions])
+        shorts = [next((each["answer"] for each in passages if each["answer"]), "") for passages in found]
+        places = [
+            [index.relative_name(each["document"]) == asked["document"] for each in passages]
+            for passages, asked in zip(found, questions, strict=True)
+        ]
+        figures = {
+            "F1 of what is shown first": f"{squad_v1(list(map(shown_first, found)), golds)['f1']:.1f}",
+            "F1 of the short answer": f"{squad_v1(shorts, golds)['f1']:.1f}",
+            "the first document is right": sum(any(own[:1]) for own in places),
+            "it is among three": sum(map(any, places)),
+            "seconds": f"{seconds:.2f}",
+        }
+        return [[title, *figures], [f"{len(questions)} questions", *map(str, figures.values())]]
+
+    def aws(self) -> Rows:
+        """Customers' questions about 2,757 Markdown pages. Then the same, with a reader that always answers."""
+        always = self.scored("", *self.unpacked("aws"), handle_impossible_answer=False)[1]
+        return [*self.scored("AWS", *self.unpacked("aws")), ["always answering", *always[1:]]]
+
+    def television(self) -> Rows:
+        """Questions about a manual, most of which ask how to do something."""
+        return self.scored("television", *self.unpacked("tv"))
+
+    def papers(self) -> Rows:
+        """COVID-QA's papers as a folder of text files, with a reader that always answers."""
+        texts, examples = covid_papers(DATA / "covidqa/covidqa.json.gz", 100)
         questions = [
             {"question": each.question, "answers": each.answers, "document": f"{texts.index(each.context)}.txt"}
             for each in examples
         ]
-        return self.always_answering("COVID-QA", folder, questions)
+        return self.scored("COVID-QA", self.written("papers", texts), questions, handle_impossible_answer=False)
+
+    def articles(self) -> Rows:
+        """SQuAD 2.0's articles as text files. A quarter of their paragraphs are kept apart, to choose settings on."""
+        file = DATA / "squad2/dev-v2.0.json"
+        articles = [
+            [each["context"] for each in entry["paragraphs"]] for entry in json.loads(file.read_bytes())["data"]
+        ]
+        index = self.reader.index(self.written("articles", list(map("\n\n".join, articles))))
+        questions = read_questions(Source("squad2", file))[0]
+        apart = sample_by_hash(questions.passage_keys, len(set(questions.passage_keys)) // 4, seed=0)
+        questions = questions.take((key in apart) == self.is_tuning for key in questions.passage_keys)
+        rows = [["SQuAD 2.0", "an answer stands out", "and has an F1 of 50 or more"]]
+        for title, has_answer in {"no answer": False, "an answer": True}.items():
+            part = questions.take(bool(each.answers) == has_answer for each in questions.examples)
+            drawn = draw_questions(part, 120 if self.is_tuning else 200, seed=0).examples
+            given = [(stands_out(self.reader.ask(each.question, index)), each.answers) for each in drawn]
+            scores = [question_scores(text, golds, True)[1] for text, golds in given if text]
+            rows.append([f"{len(drawn)} with {title}", str(len(scores)), str(sum(f1 >= 0.5 for f1 in scores))])
+        return rows
 
     def manuals(self) -> Rows:
         """Questions in a user's own words about four manuals, of which some have no answer."""
         folder, questions = self.unpacked("manuals")
-        indexes = {path.name: self.readers["ask"].index(path) for path in folder.iterdir()}
-        rows = [["manuals", "the answer is in five passages", "no short answer, where there is none"]]
-        for name, reader in self.readers.items():
-            found, silent = [], []
-            for asked in questions:
-                passages = reader.ask(asked["question"], indexes[asked["folder"]], top_k=5)
-                if asked["answers"]:
-                    found.append(any(re.search(asked["evidence"], each["long_answer"]) for each in passages))
-                else:
-                    silent.append(not any(each["answer"] for each in passages))
-            rows.append([name, *(f"{sum(counts)} of {len(counts)}" for counts in (found, silent))])
+        indexes = {path.name: self.reader.index(path) for path in folder.iterdir()}
+        held, marked, short, silent = [], [], [], []
+        for asked in questions:
+            passages = self.reader.ask(asked["question"], indexes[asked["folder"]], top_k=5)
+            if asked["answers"]:
+                held.append(any(re.search(asked["evidence"], each["long_answer"]) for each in passages))
+                marked.append(bool(re.search(asked["evidence"], shown_first(passages))))
+                short.append(question_scores(shown_first(passages), asked["answers"], True)[1])
+            else:
+                silent.append(not stands_out(passages))
+        header = ["the answer is in five passages", "in what is shown first", "none stands out, where there is none"]
+        counts = (f"{sum(each)} of {len(each)}" for each in (held, marked, silent))
+        return [[*header, "F1 of what is shown first"], [*counts, f"{100 * statistics.fmean(short):.1f}"]]
+
+    def edit(self) -> Rows:
+        """The seconds that a search of the AWS pages takes before any model, with and without an edit to one page."""
+        folder = self.unpacked("aws")[0]
+        index, rows = self.reader.index(folder), [["edited", "seconds, the median of five"]]
+        for is_edited in (False, True):
+            seconds = []
+            for page in sorted(folder.rglob("*.md"))[::600]:
+                if is_edited:
+                    page.write_bytes(page.read_bytes())
+                seconds.append(timed(partial(index.best, count=20), ["What is the largest volume?"])[0])
+            rows.append([str(is_edited), f"{statistics.median(seconds):.2f}"])
         return rows
 
 
 def main() -> None:
-    jobs = ["aws", "manuals", "papers"]
+    jobs = ["aws", "television", "articles", "papers", "manuals", "edit"]
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--jobs", nargs="+", choices=jobs, default=jobs)
+    parser.add_argument("--reranker")
+    parser.add_argument("--tuning", action="store_true", help="Ask the articles' questions that are kept apart.")
     parser.add_argument("--folder", type=Path, help="Keeps the unpacked documents, and so their index, between runs.")
     flags = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        benchmark = Benchmark(flags.folder or Path(folder))
+        benchmark = Benchmark(flags.folder or Path(folder), flags.reranker, flags.tuning)
         for job in flags.jobs:
             print(markdown_table(getattr(benchmark, job)()), end="\n\n", flush=True)
 

@@ -1,5 +1,6 @@
 """Situations in which a user could not go on: no network, no memory, and the commands that the product prints."""
 
+import json
 import shlex
 import subprocess
 from pathlib import Path
@@ -13,6 +14,7 @@ import run_answer
 import run_ensemble
 import run_expert
 import run_multidataset
+from utils.command_line import EXAMPLE_QUESTION
 from utils.commands import sweep
 from utils.data.records import read_records, source_fingerprint
 from utils.data.sources import HubSplit
@@ -73,6 +75,7 @@ def test_the_printed_commands_lead_from_a_held_out_part_to_an_answer(tiny_model,
     run_ensemble.main(
         [*printed(), "--experts", str(tmp_path / "multi_experts/news"), "--baseline", str(tmp_path / "multi")]
     )
-    run_answer.main(printed())
-    assert "Mira" in capsys.readouterr().out
+    run_answer.main([*printed(), "--json"])
+    found = json.loads(capsys.readouterr().out)
+    assert found["answer"] and found["answer"] == EXAMPLE_QUESTION[-1][found["start"] : found["end"]]
     assert load(tmp_path / "multi_experts/news/run.json")["datasets"]["train"] == ["news"]

@@ -43,6 +43,7 @@ def test_only_a_real_launch_leaves_the_work_to_its_first_process(runs, monkeypat
     assert ("not the first process" in capsys.readouterr().err) != works
 
 
+@pytest.mark.slow
 def test_a_shells_thread_limit_holds_and_a_closed_output_stops_nothing(flags):
     flags |= {"test_file": SAMPLE / "validation/news.jsonl", "validation_file": SAMPLE / "validation/news.jsonl"}
     words = command(sys.executable, ROOT / "run_expert.py", "--do_eval", "--do_predict", **flags)
@@ -55,6 +56,7 @@ def test_a_shells_thread_limit_holds_and_a_closed_output_stops_nothing(flags):
     assert load(flags["output_dir"] / "run.json")["hardware"]["threads"] == 1
 
 
+@pytest.mark.slow
 def test_a_line_on_an_open_input_is_answered_at_once(tiny_model):
     words = command(sys.executable, ROOT / "run_answer.py", model=tiny_model())
     with subprocess.Popen(words, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
@@ -97,6 +99,7 @@ def test_unsupported_launches_are_refused(flags, monkeypatch):
         run(run_expert, **flags)
 
 
+@pytest.mark.slow
 def test_the_launchers_mixed_precision_no_means_fp32(tmp_path):
     probe = tmp_path / "probe.py"
     probe.write_text(

@@ -3,8 +3,11 @@
 import html
 
 import nbformat
+import pytest
 from helpers import ROOT, load
 from nbclient import NotebookClient
+
+pytestmark = pytest.mark.slow
 
 
 def test_the_notebook_runs_both_methods_and_shows_their_reports(tiny_model, tmp_path):

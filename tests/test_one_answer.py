@@ -50,6 +50,7 @@ def abstaining(save_logits, tmp_path_factory):
 
 
 @pytest.mark.parametrize("name", ["bert", "ensemble"])
+@pytest.mark.slow
 def test_a_model_and_an_ensemble_answer_as_they_were_scored(abstaining, name, tmp_path, capsys):
     scored = list(load(abstaining / name / "predict/v1/predictions.json").values())
     assert "" in scored
@@ -61,6 +62,7 @@ def test_a_model_and_an_ensemble_answer_as_they_were_scored(abstaining, name, tm
         assert [ask(record["question"], record["context"])["answer"] for record in ANSWERABLE] == scored
 
 
+@pytest.mark.slow
 def test_a_stack_answers_as_it_was_scored(trained, tmp_path):
     run(run_quesbelm, readers=trained / "bert", output_dir=tmp_path / "stack")
     rows = dict(line.split(",") for line in (tmp_path / "stack/predict/submission.csv").read_text().splitlines())

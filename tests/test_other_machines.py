@@ -172,6 +172,7 @@ def test_both_methods_run_with_no_network_on_a_device_named_cuda(stage, monkeypa
     assert asked == []
 
 
+@pytest.mark.slow
 def test_a_cached_hub_model_loads_after_one_try_at_the_network(monkeypatch):
     name = "distilbert/distilbert-base-cased-distilled-squad"
     Reader(name)

@@ -42,6 +42,7 @@ def install(folder, requirement):
     return call
 
 
+@pytest.mark.slow
 def test_every_command_works_from_a_wheel(clone, tiny_model, trained, tmp_path):
     subprocess.run([sys.executable, "-m", "pip", "wheel", "-q", "--no-deps", "-w", tmp_path, clone], check=True)
     launch = ["python", "-m", "accelerate.commands.launch", "--no_python", "qa-experts"]
@@ -80,7 +81,7 @@ def test_every_command_works_from_a_wheel(clone, tiny_model, trained, tmp_path):
     call("qa-experts", "export", model="student", output_dir="bundle")
     with server_process(tmp_path / "env/bin/qa-experts", "serve", "--model", "bundle", cwd=tmp_path) as port:
         client = InferenceClient(f"http://127.0.0.1:{port}", token="unused")
-        assert client.question_answering("Who won?", "Mira").answer in "Mira"
+        assert client.question_answering("Who won?", "Mira").answer == "Mira"
         assert b"Ask your documents" in urlopen(f"http://127.0.0.1:{port}/").read()
     notebook = """import sys
 from importlib.metadata import version
@@ -90,6 +91,7 @@ assert "utils" not in sys.modules and version("qa-experts") == __version__"""
     assert "| ensemble" in call("python", "-c", notebook)
 
 
+@pytest.mark.slow
 def test_the_readmes_commands_and_example(clone, tmp_path):
     """As written. Other tests, and CI itself, run what the two make commands run."""
     blocks = re.findall(r"```(bash|python)\n(.*?)```", (ROOT / "README.md").read_text(encoding="utf-8"), re.DOTALL)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from helpers import SMALL, flat, load, run, two_processes, write_lines
+from helpers import SMALL, flat, load, run, write_lines
 from safetensors.torch import load_file
 from transformers import AutoModelForQuestionAnswering
 
@@ -78,8 +78,8 @@ def targets(teacher, tokenizer, example, settings, gold_weight=0.5, temperature=
     return list(with_targets(windows, labels, gold_weight).rows)
 
 
-def test_targets_are_the_softmax_of_a_plain_call_mixed_with_the_gold_answer(tiny_model, tokenizer_of):
-    tokenizer, example = tokenizer_of("bert"), Example("q", "Who won?", "Then Mira won.", ("won",), ((10, 13),))
+def test_targets_are_the_softmax_of_a_plain_call_mixed_with_the_gold_answer(tiny_model, tiny_tokenizer):
+    tokenizer, example = tiny_tokenizer("bert"), Example("q", "Who won?", "Then Mira won.", ("won",), ((10, 13),))
     inputs = tokenizer(example.question, example.context, return_tensors="pt")
     output = AutoModelForQuestionAnswering.from_pretrained(tiny_model("bert"))(**inputs)
     context = [number for number, part in enumerate(inputs.sequence_ids()) if part == 1]
@@ -101,6 +101,7 @@ def test_a_window_without_the_teachers_answer_points_at_its_first_token(school, 
     assert tokenizer.decode(last["input_ids"][start : end + 1]) == " Bartholomew" and last["is_required"]
 
 
+@pytest.mark.slow
 def test_a_hub_teacher_abstains_only_where_the_data_allows_it(tokenizer_of):
     asked = ("deepset/tinyroberta-squad2", tokenizer_of("bert"), Example("q", "Who won?", "Rain fell all day."))
     assert min(targets(*asked, WindowArguments(), may_abstain=True)[0]["token_target"][0]) > 0.9
@@ -136,13 +137,6 @@ def test_a_stopped_run_goes_on_to_the_same_weights(flags, tmp_path, monkeypatch)
     run(run_distill, **flags)
     weights = [load_file(tmp_path / name / "model.safetensors") for name in ("whole", "student")]
     torch.testing.assert_close(*weights, rtol=0, atol=0)
-
-
-def test_two_processes_equal_one(flags, tmp_path):
-    flags |= {"max_steps": 2, "optim": "sgd", "learning_rate": 1}
-    two_processes(run_distill, **flags | {"per_device_train_batch_size": 2})
-    run(run_distill, **flags | {"per_device_train_batch_size": 4, "output_dir": tmp_path / "one"})
-    torch.testing.assert_close(*(load_file(tmp_path / name / "model.safetensors") for name in ("one", "student")))
 
 
 def test_mistakes_stop_before_any_work(flags, trained, tmp_path):

@@ -20,7 +20,9 @@ def test_an_ensemble_of_one_equals_its_expert(runs):
         assert load(runs / "a" / file).items() <= load(runs / "out" / file).items()
     ours, theirs = (load(runs / name / "predict/stories/nbest_predictions.json") for name in ("out", "a"))
     for lists in (ours, theirs):  # The ensemble's probabilities are calibrated.
-        assert all(sum(entry.pop("probability") for entry in own) == pytest.approx(1) for own in lists.values())
+        assert lists and all(
+            sum(entry.pop("probability") for entry in own) == pytest.approx(1) for own in lists.values()
+        )
     assert ours == theirs
 
 
@@ -31,6 +33,7 @@ def test_an_expert_given_twice_is_reported_and_changes_no_answer(runs, caplog):
     assert load(runs / "out/predict/stories/predictions.json") == load(runs / "a/predict/stories/predictions.json")
 
 
+@pytest.mark.slow
 def test_the_script_needs_no_torch_and_prints_every_model(runs):
     (runs / "block").mkdir()
     (runs / "block/torch.py").write_text("raise SystemExit('torch was imported')")

@@ -43,6 +43,7 @@ def predict(trained, output_dir, **flags):
     return output_dir
 
 
+@pytest.mark.slow
 def test_the_stack_gives_every_kind_of_answer_without_torch(trained, tmp_path):
     (tmp_path / "torch.py").write_text("raise SystemExit('torch was imported')")
     flags = command(readers=[trained / "bert", trained / "roberta"], output_dir=tmp_path / "stack")
@@ -158,6 +159,7 @@ def test_scoring_goes_on_from_its_shards_without_training_again(trained, tmp_pat
     ]
 
 
+@pytest.mark.slow
 def test_two_processes_equal_one(trained, tmp_path):
     data = trained / "pages.jsonl"
     flags = SMALL | {
@@ -217,6 +219,7 @@ def test_mistakes_in_the_stack(trained, tmp_path, caplog):
         run(run_ensemble, experts=all_pages, output_dir=tmp_path / "out")
 
 
+@pytest.mark.slow
 def test_real_pages_give_the_same_answers_in_both_formats(trained, real_data, tmp_path):
     files = [real_data / f"nq/dev_pages.{name}.jsonl.gz" for name in ("original", "simplified")]
     out = predict(trained, tmp_path, test_file=files, max_seq_length=384)

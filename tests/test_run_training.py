@@ -59,11 +59,11 @@ def test_every_encoder_learns_its_training_questions(flags, tiny_model, tmp_path
 
 @pytest.mark.parametrize("labels", [1, 3])
 def test_a_classifier_in_half_precision_can_be_the_starting_checkpoint(
-    training, tiny_model, tokenizer_of, tmp_path, labels
+    training, tiny_model, tiny_tokenizer, tmp_path, labels
 ):
     classifier = AutoModelForSequenceClassification.from_pretrained(tiny_model("bert"), num_labels=labels)
     classifier.half().save_pretrained(tmp_path / "classifier")
-    tokenizer_of("bert").save_pretrained(tmp_path / "classifier")
+    tiny_tokenizer("bert").save_pretrained(tmp_path / "classifier")
     run(run_multidataset, **training | {"model_name_or_path": tmp_path / "classifier", "max_steps": 1})
     head = weights(training["output_dir"])["qa_outputs.weight"]
     assert (head.shape, head.dtype) == ((2, 16), torch.float32)
@@ -221,6 +221,7 @@ def test_mistakes_show_before_anything_is_written(training, script, change, mess
     assert not training["output_dir"].exists()
 
 
+@pytest.mark.slow
 def test_two_processes_equal_one_with_twice_the_batch(training, tmp_path):
     training |= {"dropout": 0, "optim": "sgd", "eval_steps": 2, "per_device_eval_batch_size": 3}
     run(run_multidataset, **training | {"output_dir": tmp_path / "one"}, per_device_train_batch_size=8)
@@ -237,6 +238,7 @@ def test_two_processes_equal_one_with_twice_the_batch(training, tmp_path):
             np.testing.assert_allclose(row.logits, twin.logits, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_real_model_scores_as_it_does_under_the_stock_trainer(real_data, tmp_path, monkeypatch):
     data, model = (
         real_data / "robustqa/oodomain_val/relation_extraction",
@@ -277,6 +279,7 @@ def test_a_models_own_code_runs_only_when_asked_for(flags, tiny_model, tmp_path,
         run(run_expert, **flags | {"model_name_or_path": folder}, test_file=SAMPLE / "unseen")
 
 
+@pytest.mark.slow
 def test_a_hub_that_cannot_be_reached_gives_a_short_error(tmp_path):
     with socket.socket() as closed:  # Bound but not listening, so that connections are refused.
         closed.bind(("127.0.0.1", 0))

@@ -34,6 +34,7 @@ def test_flags_of_your_own_change_nothing_but_are_part_of_the_run(tiny_model, tm
         run(run_multidataset, **flags, **own | {"gate": 7}, output_dir=tmp_path / "own")
 
 
+@pytest.mark.slow
 def test_a_global_batch_is_the_same_run_on_two_processes_and_on_one(tiny_model, tmp_path, caplog):
     flags = SMALL | {"model_name_or_path": tiny_model(), "train_file": SAMPLE / "train", "max_steps": 2}
     flags |= {"global_batch_size": 6, "output_dir": tmp_path / "run"}
@@ -91,7 +92,7 @@ def test_a_reader_of_whole_pages_is_stacked_without_holding_its_logits(tiny_mode
     run(run_expert, **flags, model_name_or_path=tiny_model(), page_input="whole", output_dir=tmp_path / "whole")
     logits = ReaderLogits.read([tmp_path / "whole"])
     expected = Stack.fit("average", logits).predict(logits).results
-    monkeypatch.setattr("utils.storage.member_runs.read_logits", None)
+    monkeypatch.setattr("utils.storage.saved_run.read_logits", None)
     run(run_quesbelm, readers=tmp_path / "whole", output_dir=tmp_path / "stack")
     assert expected.items() <= load(tmp_path / "stack/eval_results.json").items()
 

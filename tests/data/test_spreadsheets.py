@@ -242,6 +242,7 @@ def test_one_long_line_is_allowed_only_as_a_whole_file(read, monkeypatch):
     ("start", "message"),
     [(json.dumps(flat()) + '\n{"context": "', "line 2: longer than 256 MiB"), ('{\n"data":\n"', "more than 2 GiB")],
 )
+@pytest.mark.slow
 def test_a_gzip_bomb_is_refused_under_a_cap_on_memory(tmp_path, start, message):
     (tmp_path / "bomb").write_bytes(gzip.compress(start.encode()) + gzip.compress(b"a" * 2**24) * 140)
     answers = write_lines(tmp_path / "answers", [{}])

@@ -16,7 +16,8 @@ import run_expert
 from utils import Reader
 from utils.data.examples import Example
 from utils.errors import InputError
-from utils.models.families import freeze_lowest, longest_window
+from utils.models.families import longest_window
+from utils.models.layers import freeze_lowest
 from utils.models.model_flags import WindowArguments
 from utils.models.windows import Windower
 from utils.storage.logits import read_logits
@@ -49,6 +50,7 @@ def training(tiny_model, tmp_path):
 
 
 @pytest.mark.parametrize("family", ["distilbert", "bert", "albert"])
+@pytest.mark.slow
 def test_a_real_checkpoint_gives_the_logits_of_a_plain_call(family, training):
     out = training["output_dir"]
     training |= {"model_name_or_path": ENCODERS[family], "test_file": training["train_file"], "max_steps": 1}
@@ -145,7 +147,8 @@ def test_only_the_upper_layers_and_the_head_are_left_to_train(model_type, settin
 def test_the_longest_window_is_the_models_own(tokenizer_of, tmp_path):
     assert longest_window(AutoConfig.for_model("deberta-v2", position_biased_input=False)) is None
     folder = saved_with_tokenizer(tiny("bert", max_position_embeddings=128), tokenizer_of("bert"), tmp_path)
-    assert Reader(folder)(QUESTION, CONTEXT * 40)["answer"] in CONTEXT * 40
+    found = Reader(folder)(QUESTION, CONTEXT * 40, handle_impossible_answer=False)
+    assert found["answer"] and found["answer"] == (CONTEXT * 40)[found["start"] : found["end"]]
 
 
 def test_big_birds_logits_do_not_depend_on_padding(tokenizer_of, tmp_path):

@@ -20,6 +20,8 @@ from utils.serving.reader import Reader
 from utils.storage.logits import read_logits
 from utils.storage.member_runs import open_compared
 
+pytestmark = pytest.mark.slow
+
 RANKER, READER = "cross-encoder/ms-marco-MiniLM-L6-v2", "deepset/tinyroberta-squad2"
 QUESTION, TEXTS = "who won the race", ["Mira won the race in June .", "Rain fell all day ."]
 

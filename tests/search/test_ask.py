@@ -1,9 +1,13 @@
 """`ask` with the real reader and ranker: in Python, as a command, over HTTP and in a browser."""
 
+import http.client
 import json
 import re
+import shutil
 import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from urllib.request import urlopen
 
 import openpyxl
 import pytest
@@ -14,8 +18,11 @@ import run_expert
 from utils import DocumentIndex, InputError, Reader
 from utils.commands import ask
 from utils.commands.reader_flags import ReaderArguments
+from utils.commands.terminal import show_passages
 from utils.search.cascade import DEFAULT_READER
 from utils.serving.http_routes import Service
+
+pytestmark = pytest.mark.slow
 
 HOSTILE = "<img src=x onerror=\"document.title='run'\">"
 PUMP = f"""# Pump manual
@@ -70,7 +77,7 @@ def test_the_command_marks_the_answer_or_says_that_nothing_is_relevant(reader, f
     printed = capsys.readouterr().out
     assert "pump.md > Pump manual > Care" in printed and "oiled [[every week]]" in printed
     run(ask, documents=folder, question="Who painted the Mona Lisa?")
-    assert re.match(r"Nothing in the documents .* The nearest passages:\n\n1\. ", capsys.readouterr().out)
+    assert re.search(r"Nothing in the documents .* The nearest passages:\n\n1\. ", capsys.readouterr().out)
     run(ask, documents=folder, question=OILED, json=True, exclude="*.md")
     assert [Path(found["document"]).name for found in json.loads(capsys.readouterr().out)] == ["kettle.txt"]
     (folder / "list.csv").write_text(f"Question\nSay, how much does the kettle hold?\n{OILED}\n")
@@ -138,39 +145,143 @@ def test_mistakes(folder, tmp_path):
     assert not (tmp_path / "out").exists()
 
 
-def test_the_page_by_keyboard_on_a_phone(reader, folder, browser):
-    port, service = free_port(), Service(reader, reader.index(folder), None, 10_000, 4)
+@pytest.fixture
+def served(reader, folder):
+    """The port of a server, and the address at which a proxy offers it under a sub-path."""
+    port, service = free_port(), Service(reader, reader.index(folder), None, 20_000, 4)
     server = uvicorn.Server(uvicorn.Config(service.application(), port=port, log_level="error", lifespan="off"))
-    (thread := threading.Thread(target=server.run, daemon=True)).start()
-    while not server.started:
-        thread.join(0.05)
-    page, asked = browser.new_page(viewport={"width": 320, "height": 600}), []
+
+    class Proxy(BaseHTTPRequestHandler):
+        def do_GET(self):
+            connection = http.client.HTTPConnection("127.0.0.1", port)
+            body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            path = self.path.removeprefix("/team/qa") if self.path.startswith("/team/qa/") else "/outside"
+            connection.request(self.command, path, body, dict(self.headers))
+            reply = connection.getresponse()
+            self.send_response(reply.status)
+            for name, value in reply.getheaders():
+                self.send_header(name, value)
+            self.end_headers()
+            self.wfile.write(reply.read())
+
+        do_POST = do_GET
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Proxy) as proxy:
+        threads = [threading.Thread(target=run, daemon=True) for run in (server.run, proxy.serve_forever)]
+        for thread in threads:
+            thread.start()
+        while not server.started:
+            threads[0].join(0.05)
+        yield port, f"http://127.0.0.1:{proxy.server_port}/team/qa/"
+        server.should_exit = True
+        proxy.shutdown()
+        threads[0].join()
+
+
+def test_the_page_by_keyboard_on_a_phone_behind_a_proxy(served, folder, browser):
+    (_, address), page, asked = served, browser.new_page(viewport={"width": 320, "height": 600}), []
     page.on("request", lambda sent: asked.append(sent.url))
 
     def status_after(question):
         page.fill("input", question)
-        page.keyboard.press("Enter")
-        page.locator("#status", has_not_text="Searching").wait_for()
+        with page.expect_response("**/documents"):
+            page.keyboard.press("Enter")
         return page.inner_text("#status")
 
-    try:
-        page.goto(f"http://127.0.0.1:{port}/")
-        assert page.evaluate("document.activeElement.id") == "question"
-        assert "may answer this" in status_after(OILED)
-        assert page.inner_text("li .source") == "pump.md › Pump manual › Care"
-        assert page.evaluate("document.querySelector('mark').previousSibling.data").endswith("oiled ")
-        assert page.inner_text("mark") == "every week" and HOSTILE in page.inner_text("li")
-        assert not page.locator("img").count() and page.evaluate("document.documentElement.scrollWidth") <= 320
-        assert "nearest passages" in status_after("Who painted the Mona Lisa?")
-        assert "blank" in status_after(" ")
-        for path, method in [("/", "GET"), ("/ask", "POST")]:
-            for headers in [{"Host": "example.org"}, {"Origin": "https://example.org"}]:
-                assert request(port, path, {"question": OILED}, method, headers=headers)[0] == 403
-    finally:
-        server.should_exit = True
-        thread.join()
-    assert "did not answer" in status_after(OILED)
-    assert {url.removeprefix(f"http://127.0.0.1:{port}") for url in asked} == {"/", "/ask"}
+    page.goto(address)
+    page.get_by_text("This searches 2 documents.").wait_for()
+    assert page.evaluate("document.activeElement.id") == "question"
+    assert "may answer this" in status_after(OILED)
+    assert page.inner_text("li .source") == "pump.md › Pump manual › Care"
+    assert page.inner_text("h2") == page.inner_text("mark") == "every week" and HOSTILE in page.inner_text("li")
+    assert page.inner_text(".sentence") == "The pump is oiled every week, by the porter."
+    assert not page.locator("img").count() and page.evaluate("document.documentElement.scrollWidth") <= 320
+    shared = page.url
+    assert "nearest passages" in status_after("Who painted the Mona Lisa?")
+    assert "“Mona”" in page.inner_text("#unknown") and not page.locator("h2, mark").count()
+    page.go_back()
+    page.locator("li .source a").first.click()
+    assert page.inner_text("#passage").endswith("by the porter.") and "drained" in page.inner_text("main")
+    assert HOSTILE in page.inner_text("main") and not page.locator("img").count()
+    page.goto(shared)
+    assert page.inner_text("h2") == "every week" and page.input_value("input") == OILED
+    assert (status_after(" "), status_after("oil " * 3000)[:25]) == (
+        "The question is blank.",
+        "The question is too long.",
+    )
+
+    (folder / "cut.docx").write_bytes(b"PK")
+    status_after(OILED)
+    page.get_by_text("1 file passed over").click()
+    assert "cut.docx is damaged" in page.inner_text("footer") and str(folder) not in page.inner_text("footer")
+    folder.rename(folder.with_name("moved"))
+    assert "documents are gone" in status_after(OILED)
+    assert request(served[0], "/health", method="GET")[0] == 503
+    assert [url for url in asked if not url.startswith(address)] == []
+
+
+def test_only_indexed_documents_are_served_and_never_as_live_markup(served, folder, tmp_path):
+    port = served[0]
+    (folder / "page.html").write_text("<html><p>Hello &lt;script&gt;a()&lt;/script&gt;<script>b()</script>")
+    shutil.copy(Path(__file__).with_name("faults") / "pdf_real_hyphen/a.pdf", folder)
+    for name in ("passwords.txt", "../outside.txt"):
+        (folder / name).write_text("private")
+    with urlopen(f"http://127.0.0.1:{port}/source?document=page.html") as reply:
+        assert b"<script" not in reply.read() and "script-src" not in reply.headers["Content-Security-Policy"]
+    with urlopen(f"http://127.0.0.1:{port}/source?document=a.pdf") as reply:
+        assert (reply.headers["Content-Type"], reply.read()) == ("application/pdf", (folder / "a.pdf").read_bytes())
+    for name in ("passwords.txt", "../outside.txt", tmp_path / "outside.txt", folder / "pump.md"):
+        assert request(port, f"/source?document={name}", method="GET")[0] == 404
+    assert request(port, "/documents", method="GET")[1] == {"count": 4, "passed_over": {}, "gone": []}
+    for path, method in [("/", "GET"), ("/ask", "POST"), ("/documents", "GET"), ("/source?document=pump.md", "GET")]:
+        for headers in [{"Host": "example.org"}, {"Origin": "https://example.org"}]:
+            assert request(port, path, {"question": OILED}, method, headers=headers)[0] == 403
+
+
+def test_an_answer_to_another_question_does_not_stand_out(reader):
+    documents = {"leave.md": "# Leave\n\nMaternity leave is 26 weeks. Tell your manager early."}
+    (right,), (wrong,) = (reader.ask(f"How long is {kind} leave?", documents) for kind in ("maternity", "paternity"))
+    assert (right["answer"], right["stands_out"], right["missing_words"]) == ("26 weeks", True, [])
+    assert (wrong["stands_out"], wrong["unknown_words"]) == (False, ["paternity"])
+    printed = show_passages([wrong])
+    assert 'No document has the word "paternity".' in printed and "Answer:" not in printed
+
+
+def test_a_reader_that_always_answers_or_knows_only_english_claims_nothing(reader, folder):
+    found = reader.ask("Who painted the Mona Lisa?", folder, handle_impossible_answer=False)
+    assert found[0]["answer"] and show_passages(found).count("Nothing in the documents") == 1
+    german = {"pumpe.txt": "Die Pumpe wird jede Woche vom Hausmeister geölt. Der Kessel fasst zwei Liter."}
+    (found,) = reader.ask("Wie oft wird die Pumpe geölt?", german)
+    assert not found["stands_out"] and found["sentence"].startswith("Die Pumpe wird jede Woche")
+
+
+@pytest.mark.parametrize("name", ["a.md", "a.txt"])
+def test_steps_stay_together(reader, name):
+    steps = "1. Close the valve.\n2. Open the drain plug.\n3. Wait an hour."
+    text = f"The pump is green.\n\nTo drain the pump:\n\n{steps}\n\nThe kettle is red."
+    (found,) = reader.ask("How do I drain the pump?", {name: text})
+    assert "Close the valve." in found["sentence"] and found["sentence"].endswith("Wait an hour.")
+    assert (
+        found["long_answer"][found["sentence_at"] :].startswith(found["sentence"]) and "green" not in found["sentence"]
+    )
+
+
+def test_the_report_believes_no_wrong_number_and_blames_no_search_for_a_reworded_answer(folder, tmp_path, capsys):
+    (folder / "shop.txt").write_text("The shop closes at 19:00. Baking takes two hours. Dogs must wait outside.")
+    (folder / "blame.html").write_text("<p>Use git-blame to see who last changed each line of a file.")
+    (folder / "blame.txt").write_text("Other words.")
+    (tmp_path / "asked.csv").write_text(
+        "question,answer,document\nHow long does baking take?,six hours,\nWhen does the shop close?,7pm,shop.txt\n"
+        "Are dogs allowed?,No,\nWhat shows who last changed each line?,git blame,blame.txt\n"
+    )
+    (tmp_path / "out_reader").mkdir()
+    run(ask, documents=folder, input_file=tmp_path / "asked.csv", output_dir=tmp_path / "out")
+    results, printed = load(tmp_path / "out/predict_results.json"), capsys.readouterr().out
+    assert (results["predict_unstated"], results["predict_lost_at_retrieval"]) == (3, 0)
+    assert results["predict_first_document"] == 100 and {"predict_shown_f1", "predict_bm25_f1"} < set(results)
+    first = json.loads((tmp_path / "out/train.jsonl").read_text().splitlines()[0])
+    assert first["answers"]["text"] == ["git-blame"] and printed.endswith("out_reader_2\n")
+    assert '<mark class="given sentence">two hours</mark>' in (tmp_path / "out/report.html").read_text()
 
 
 def test_a_reader_may_answer_from_a_passage_that_the_ranker_doubts(reader):

@@ -1,6 +1,7 @@
 """What is read of each kind of document, and which passages BM25 finds. The files in faults/ are model-written."""
 
 import html
+import itertools
 import os
 import re
 from concurrent.futures import ThreadPoolExecutor
@@ -13,6 +14,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from utils import DocumentIndex, InputError
+from utils.postprocess.decoding import Prediction, ScoredSpan
+from utils.search.cascade import RankedPassage, hits_of_spans
 from utils.text.document_files import document_of, read_document
 from utils.text.html_text import parse_html
 from utils.text.passages import PassageSize
@@ -276,3 +279,26 @@ def test_no_visible_word_is_lost_or_misplaced(is_html, data):
     document = parse_html(source) if is_html else document_of("a.md", source)
     found = [source[slice(*document.places.in_source(*word.span()))] for word in re.finditer(r"w\d+w", document.text)]
     assert found == [f"w{number}w" for number in range(len(forms))]
+
+
+@pytest.mark.parametrize(
+    ("name", "source", "answer"),
+    [
+        ("a.md", "Default: 2\n\nType: Number", "2"),
+        ("a.md", "|A|Type|\n|-|-|\n|2|Number|", "2"),
+        ("a.txt", "2\nof Number", "2\nof Number"),
+    ],
+)
+def test_a_short_answer_stays_within_its_line_or_cell(name, source, answer):
+    (passage,) = cut_sections(document_of(name, source), SIZE)
+    spans = [ScoredSpan(passage.context.index("2"), len(passage.context), 9.0)]
+    (hit,) = hits_of_spans("What?", [RankedPassage(passage, 5.0, 5.0)], [Prediction(spans, 0.0)], 0.0, 20, 1.0, True)
+    assert hit.shorts[0].text == answer
+
+
+def test_passages_without_headings_overlap_by_whole_sentences():
+    text = " ".join(f"Gate {number} is oiled by hand." for number in range(200))
+    passages = cut_sections(document_of("a.txt", text), SIZE)
+    assert len(passages) > 5 and passages[-1].end == len(text)
+    for one, following in itertools.pairwise(passages):
+        assert one.start < following.start < one.end and following.text.startswith("Gate")

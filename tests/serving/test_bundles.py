@@ -69,6 +69,8 @@ class Absent:
             raise ModuleNotFoundError(name)
 sys.meta_path.insert(0, Absent)
 import run_answer
+
+pytestmark = pytest.mark.slow
 run_answer.main(sys.argv[1:])"""
 
     def ask(*words):
@@ -120,7 +122,7 @@ def test_int8_is_kept_only_within_one_f1(tiny_model, tmp_path, monkeypatch):
     monkeypatch.setattr(onnx_graphs, "trace", trace_once)
     with monkeypatch.context() as patch:
         patch.setattr(
-            export.Validation,
+            export.BundleCheck,
             "scores",
             lambda _, reader: {"F1": 50 + 1.1 * hasattr(reader.members[0], "checkpoint")},
         )

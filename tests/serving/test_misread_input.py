@@ -43,10 +43,10 @@ def test_stored_runs_no_longer_cut_at_64(stored):
     assert Reader(ROOT / "tests/stored" / stored).members[0].window_settings.max_query_length is None
 
 
-def test_a_model_without_a_trained_head_is_refused(tiny_model, tokenizer_of, tmp_path):
+def test_a_model_without_a_trained_head_is_refused(tiny_model, tiny_tokenizer, tmp_path):
     bare, adapter = tmp_path / "bare", tmp_path / "adapter"
     AutoModel.from_pretrained(tiny_model()).save_pretrained(bare)
-    tokenizer_of("distilbert").save_pretrained(bare)
+    tiny_tokenizer("distilbert").save_pretrained(bare)
     get_peft_model(
         AutoModelForQuestionAnswering.from_pretrained(bare), LoraConfig(target_modules=["q_lin"])
     ).save_pretrained(adapter)

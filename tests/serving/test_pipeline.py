@@ -9,6 +9,8 @@ from utils import InputError, pipeline
 
 from .pipeline_forms import CALLS, ONE, TASK, outcome
 
+pytestmark = pytest.mark.slow
+
 RECORDED = load(Path(__file__).with_name("pipeline_4_57.json"))
 
 

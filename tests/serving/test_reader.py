@@ -62,6 +62,7 @@ def test_answers_and_scores_are_those_of_the_ensemble(runs, method):
             assert answer["score"] == pytest.approx(expected, abs=1e-5)
 
 
+@pytest.mark.slow
 def test_real_questions_get_the_ensembles_answers(real_data, save_logits, tmp_path):
     data = real_data / "robustqa/oodomain_val"
     flags = {"test_file": data, "max_seq_length": 384, "doc_stride": 128}
@@ -186,6 +187,7 @@ def test_pages_and_plain_text_with_a_stack(stack):
     assert reader("who won the race", " ")["long_answer"] == ""
 
 
+@pytest.mark.slow
 def test_real_pages_get_the_stacks_answers_after_a_move(trained, real_data, tmp_path):
     data, here = real_data / "nq/dev_pages.original.jsonl.gz", shutil.copytree(trained, tmp_path / "here")
     flags = SMALL | {"test_file": f"dev={data}", "top_level_only": True, "max_seq_length": 384}

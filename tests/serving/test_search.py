@@ -43,6 +43,7 @@ def folder(manuals, tmp_path):
     return shutil.copytree(manuals, tmp_path / "manuals")
 
 
+@pytest.mark.slow
 def test_each_kind_of_file_gives_its_answer_and_its_place(reader, manuals):
     (text,) = reader.search("How often must the kettle be descaled?", manuals)
     assert text["document"] == str(manuals / "kettle.txt") and set(text) == {
@@ -63,6 +64,7 @@ def test_each_kind_of_file_gives_its_answer_and_its_place(reader, manuals):
     assert (pdf["answer"], pdf["page"]) == ("seven years", 3)
 
 
+@pytest.mark.slow
 def test_scores_compare_across_passages_and_no_answer_gives_nothing(reader):
     documents, question = {"contents": "Contents", "kettle": KETTLE}, "How often must the kettle be descaled?"
     assert reader(question, "Contents")["score"] > 0.5
@@ -74,6 +76,7 @@ def test_scores_compare_across_passages_and_no_answer_gives_nothing(reader):
     assert reader.search("Who painted the Mona Lisa?", documents) == reader.search("Who?", {}) == []
 
 
+@pytest.mark.slow
 def test_one_passage_scores_as_the_same_context_does(reader):
     question = "How many litres does the café model hold?"
     (found,) = reader.search(question, {"kettle": KETTLE})
@@ -130,6 +133,7 @@ def test_a_damaged_or_unwritable_cache_costs_only_time(folder, tmp_path, caplog)
     assert files and len(DocumentIndex(folder, cache_dir=folder / "kettle.txt")) == 5 and "not kept" in caplog.text
 
 
+@pytest.mark.slow
 def test_the_reranker_chooses_what_the_cross_encoder_itself_would(tiny_model):
     question = "How much water does the kettle hold?"
     texts = {
@@ -160,6 +164,7 @@ def test_a_stack_searches_too(trained):
     )
 
 
+@pytest.mark.slow
 def test_the_script(reader, manuals, capsys):
     flags = {"model": READER, "documents": manuals, "precision": "fp32"}
     run(run_answer, **flags, question="Who built the pump?", json=True, top_k=2)

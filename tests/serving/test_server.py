@@ -43,6 +43,7 @@ def reader(tiny_model):
     return Reader(tiny_model(), precision="fp32")
 
 
+@pytest.mark.slow
 def test_the_hubs_client_gets_readers_answers(port, reader):
     client = InferenceClient(f"http://127.0.0.1:{port}", token="unused")
     assert asdict(client.question_answering(**ASKED)) == pytest.approx(reader(**ASKED))
@@ -115,7 +116,9 @@ def test_bad_input_gets_its_cause(port, path, body, status, cause):
 
 
 def test_a_path_as_the_context_is_only_text(port):
-    assert request(port, "/", {"inputs": ASKED | {"context": "README.md"}})[1]["answer"] in "README.md"
+    asked = {"inputs": ASKED | {"context": "README.md"}, "parameters": {"handle_impossible_answer": False}}
+    found = request(port, "/", asked)[1]
+    assert found["answer"] and found["answer"] == "README.md"[found["start"] : found["end"]]
 
 
 def test_a_full_queue_refuses_at_once_and_recovers():

@@ -121,6 +121,7 @@ def test_what_a_killed_save_left_is_removed(again):
     assert not left.exists()
 
 
+@pytest.mark.slow
 def test_an_export_that_fails_leaves_the_old_bundle_and_claims_no_file_of_the_users(tmp_path, monkeypatch):
     bundle = shutil.copytree(ROOT / "tests/stored/bundle_1", tmp_path / "bundle")
     mine = write_lines(bundle / "model_2024_final.onnx", ["mine"])

@@ -1,4 +1,4 @@
-"""Ask your documents: get the passages that answer a question, with a short answer marked where there is a good one.
+"""Ask your documents: get the passages that answer a question, with the sentences and any short answer marked.
 
     qa-experts ask --documents manuals/ --question "How often is the pump oiled?"
 
@@ -11,6 +11,7 @@ If the file has answers, score the search, see where it fails, and get a file to
     qa-experts ask --documents manuals/ --input_file questions.csv --output_dir runs/scored
 """
 
+import itertools
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -24,9 +25,17 @@ from ..data.examples import digest
 from ..data.formats import LayoutArguments
 from ..errors import InputError, check_range, counted
 from ..files import write_json, write_text
-from ..search.cascade import DEFAULT_READER, Result, as_passages, as_short_answers
+from ..search.cascade import DEFAULT_READER, Result
 from ..search.document_index import DocumentIndex, as_paths
-from ..search.evaluation import Asked, SearchOutcome, check_documents_named, read_asked, search_scores, training_records
+from ..search.evaluation import (
+    Asked,
+    SearchOutcome,
+    is_stated,
+    read_asked,
+    search_scores,
+    training_records,
+    with_documents,
+)
 from ..serving.reader import Reader
 from ..serving.requests import AnswerOptions
 from ..storage.run_directory import RunDirectory, refuse_other_stage
@@ -82,7 +91,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     index = args.index(reader)
 
     def passages_for(question: str) -> list[Result]:
-        return as_passages(reader.cascade(question, index, args.options)[1][: args.top_k])
+        return reader.marked(question, index, reader.cascade(question, index, args.options)[1][: args.top_k])
 
     if args.question is not None:
         passages = passages_for(args.question)
@@ -109,10 +118,13 @@ def score(args: AskArguments, questions: Sequence[Asked], reader: Reader, index:
 
     folder = Path(str(args.output_dir)).expanduser()
     refuse_other_stage(folder, "ask")
-    check_documents_named(questions, index)
+    located = with_documents(questions, index)
     ranker = reader.ranker()
     inputs = {"model": reader.fingerprint, "ranker": ranker.fingerprint if ranker else ""}
-    inputs |= {"questions": digest(questions), "documents": digest(index[name].text for name in index)}
+    inputs |= {
+        "questions": digest(asked[:5] for asked in questions),
+        "documents": digest(index[name].text for name in index),
+    }
     flags = {
         name: getattr(args, name)
         for name in ("top_k", "max_windows", "handle_impossible_answer", "reranker", "precision")
@@ -121,11 +133,8 @@ def score(args: AskArguments, questions: Sequence[Asked], reader: Reader, index:
     with RunDirectory(folder, "ask", flags, inputs, FILES, reads=[Path(str(args.input_file))]) as directory:
         if not directory.begin(args.overwrite_output_dir):
             return
-        outcomes = []
-        for asked in tqdm(questions, unit="question", delay=2, mininterval=1, leave=False):
-            retrieved, hits = reader.cascade(asked.question, index, args.options)
-            answer = next((found["answer"] for found in as_short_answers(hits[: args.top_k])), "")
-            outcomes.append(SearchOutcome(asked, retrieved, [hit.passage for hit in hits], answer))
+        progress = tqdm(located, unit="question", delay=2, mininterval=1, leave=False)
+        outcomes = [_outcome(asked, reader, index, args.options) for asked in progress]
         trained_on = frozenset(key for member in reader.combiner.members for key in member.lineage.trained.sketches)
         results, records = search_scores(outcomes, args.top_k, trained_on), list(training_records(outcomes, index))
         tables = search_tables(results, args.top_k)
@@ -136,11 +145,21 @@ def score(args: AskArguments, questions: Sequence[Asked], reader: Reader, index:
     print(f"{markdown(tables)}\n{folder / 'report.html'} shows each question. {_tuning_advice(args, folder, records)}")
 
 
+def _outcome(asked: Asked, reader: Reader, index: DocumentIndex, options: AnswerOptions) -> SearchOutcome:
+    retrieved, hits = reader.cascade(asked.question, index, options)
+    _, plain = reader.cascade(asked.question, index, options, by_bm25_alone=True)
+    shown = reader.marked(asked.question, index, hits[: options.top_k])
+    by_bm25 = reader.marked(asked.question, index, plain[: options.top_k], by_bm25_alone=True)
+    return SearchOutcome(asked, retrieved, [hit.passage for hit in hits], shown, by_bm25, is_stated(asked, index))
+
+
 def _tuning_advice(args: AskArguments, folder: Path, records: Sequence[dict[str, Any]]) -> str:
     positives = sum(not record["is_impossible"] for record in records)
     if not positives:
         return "No answer stands word for word in a passage, so train.jsonl has nothing to tune the reader on."
     is_checkpoint = not Path(args.model).exists() or weight_files(Path(args.model))
+    names = (Path(f"{folder}_reader{f'_{number}' if number > 1 else ''}") for number in itertools.count(1))
+    output = next(name for name in names if not name.exists())
     words: list[object] = ["--model_name_or_path", args.model if is_checkpoint else DEFAULT_READER]
     words += ["--trust_remote_code"] if args.trust_remote_code else []
     words += ["--model_revision", args.revision] if args.revision and is_checkpoint else []
@@ -148,5 +167,5 @@ def _tuning_advice(args: AskArguments, folder: Path, records: Sequence[dict[str,
     return (
         f"train.jsonl has {counted(positives, 'answers')} that stand word for word in a passage.\n"
         "Next, tune the reader. Then give its folder to --model, and score it on other questions:\n"
-        f"  {next_command('expert', *words, '--output_dir', f'{folder}_reader')}"
+        f"  {next_command('expert', *words, '--output_dir', output)}"
     )

@@ -32,7 +32,7 @@ class ReaderArguments:
     exclude: list[str] = field(
         default_factory=list, metadata={"help": "Paths or patterns to leave out, such as 'old/*'."}
     )
-    max_windows: int | None = field(default=None, metadata={"help": f"{MAX_WINDOWS_HELP} For --documents, 5."})
+    max_windows: int | None = field(default=None, metadata={"help": f"{MAX_WINDOWS_HELP} For --documents, 3."})
     reranker: str | None = field(
         default=None,
         metadata={"help": f"What ranks the passages, or none. If not given, a bundle's own or {DEFAULT_RANKER}."},

@@ -2,11 +2,11 @@
 
 qa-experts serve --model bundle --documents manuals/ --port 8000
 
-GET  /         a page that asks the documents
+GET  /?q=...   a page that asks the documents
 POST /ask      {"inputs": {"question": ...}, "parameters": {"top_k": 3}}
 POST /         {"inputs": {"question": ..., "context": ...}, "parameters": {"top_k": 3}}
 POST /search   {"inputs": {"question": ...}, "parameters": {"top_k": 3}}
-GET  /health
+GET  /documents, /source?document=..., /health
 """
 
 import ipaddress

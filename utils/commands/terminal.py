@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 
 from ..errors import printable
-from ..search.cascade import RELEVANT, Result
+from ..search.cascade import Result
 from ..text.document import Document
 from ..text.document_files import page_name
 
@@ -27,21 +27,36 @@ def _source(result: Result) -> str:
 
 
 def show_passages(passages: Sequence[Result]) -> str:
-    """What `ask` prints: each passage under its source, with any short answer above it and marked in it."""
-    parts = []
-    relevant = [
-        number for number, found in enumerate(passages, 1) if found["answer"] or found["long_score"] >= RELEVANT
-    ]
+    """What `ask` prints: each passage under its source, with its best sentences and any short answer marked."""
+    relevant = [number for number, found in enumerate(passages, 1) if found["sentence"]]
+    unknown = passages[0]["unknown_words"] if passages else []
+    parts = [printable(f"No document has the word {_either(unknown)}.")] if unknown else []
     for number, found in enumerate(passages, 1):
         if number == max(relevant, default=0) + 1:
             parts.append("Less likely:" if relevant else f"{NOTHING_RELEVANT} The nearest passages:")
         source = " > ".join([_source(found), *found["headings"]])
-        lines = [printable(f"{number}. {source}  (relevance {found['long_score']:.2f})")]
-        lines += [printable(f"   Answer: {' '.join(found['answer'].split())}")] if found["answer"] else []
-        text, start, end = found["long_answer"], found["answer_at"], found["answer_at"] + len(found["answer"])
-        text = _marked(text[:start], text[start:end], text[end:], _has_colour()) if start >= 0 else printable(text)
-        parts.append("\n".join([*lines, *(f"   | {line}" for line in text.split("\n"))]))
+        lines = [f"{number}. {source}  (relevance {found['long_score']:.2f})"]
+        lines += [f"   Answer: {' '.join(found['answer'].split())}"] if found["stands_out"] else []
+        if found["sentence"] and (missing := [word for word in found["missing_words"] if word not in unknown]):
+            lines.append(f"   This passage does not have the word {_either(missing)}.")
+        parts.append("\n".join([*map(printable, lines), *(f"   | {line}" for line in _with_marks(found).split("\n"))]))
     return "\n\n".join(parts) or f"{NOTHING_RELEVANT} No passage shares a word with the question."
+
+
+def _either(words: Sequence[str]) -> str:
+    return " or ".join(f'"{word}"' for word in words)
+
+
+def _with_marks(found: Result) -> str:
+    """The sentences stand between » and «, and the short answer is marked in them."""
+    text, first, start = printable(found["long_answer"]), found["sentence_at"], found["answer_at"]
+    if first < 0:
+        return text
+    last, end = first + len(found["sentence"]), start + len(found["answer"])
+    inside = (
+        _marked(text[first:start], text[start:end], text[end:last], _has_colour()) if start >= 0 else text[first:last]
+    )
+    return f"{text[:first]}»{inside}«{text[last:]}"
 
 
 def show_in(document: Document, result: Result) -> str:

@@ -58,11 +58,14 @@ def make_case(
     }
 
 
-def marked_segments(context: str, marks: Sequence[tuple[Span, str]]) -> list[tuple[str, str]]:
+def marked_segments(context: str, marks: Sequence[tuple[Span, str]], shortens: bool = True) -> list[tuple[str, str]]:
     """The context as (text, its kinds of mark). The page could not cut it: it counts in UTF-16."""
     cuts = sorted({0, len(context), *(edge for span, _ in marks for edge in span)})
     return [
-        (_short(context[start:end]), " ".join(sorted({kind for span, kind in marks if span[0] <= start < span[1]})))
+        (
+            _short(context[start:end]) if shortens else context[start:end],
+            " ".join(sorted({kind for span, kind in marks if span[0] <= start < span[1]})),
+        )
         for start, end in itertools.pairwise(cuts)
     ]
 

@@ -8,13 +8,16 @@ import jinja2
 from ..data.fields import whole_characters
 from ..files import write_text
 from ..search.document_index import DocumentIndex
-from ..search.evaluation import RIGHT_F1, STEPS, SearchOutcome
+from ..search.evaluation import RIGHT_F1, STEPS, UNSTATED, SearchOutcome
+from ..text.document_files import page_name
+from .disagreements import marked_segments
 from .tables import Table
 
 ADVICE = {
     "retrieval": "No passage that BM25 found holds the answer. The documents may use other words than the question.",
     "ranking": "BM25 found the answer, but the ranker did not pass it on. A higher --max_windows reads more passages.",
     "reading": "The reader had the passage, and gave another answer or none. Tuning it on train.jsonl may help.",
+    UNSTATED: "The search may be right. Read its passage, or give the answer in the document's own words.",
 }
 
 
@@ -25,6 +28,7 @@ def search_tables(results: Mapping[str, float], top_k: int) -> list[Table]:
         return f"{results[f'predict_{key}']:.1f}" if f"predict_{key}" in results else ""
 
     measures = {
+        "shown_f1": "F1 of what is shown first",
         "f1": "F1 of the short answer",
         "exact_match": "exact match",
         "held_out_f1": "F1 on the questions that were not trained on",
@@ -37,11 +41,14 @@ def search_tables(results: Mapping[str, float], top_k: int) -> list[Table]:
         "too high. Score it on other questions."
     )
     lost = [[step, str(results[f"predict_lost_at_{step}"])] for step in STEPS]
+    lost.append(["the expected answer stands in no document", str(results[f"predict_{UNSTATED}"])])
     title = f"Scores on {results['predict_samples']:,} questions"
     return [
         Table(title, [["", "BM25 alone", "this search"], *scores], leak if results["predict_trained_on"] else ""),
         Table(
-            "Where the misses were lost", [["step", "questions"], *lost], f"A miss has an F1 below {100 * RIGHT_F1:g}."
+            "Where the misses were lost",
+            [["step", "questions"], *lost],
+            f"A miss has an F1 below {100 * RIGHT_F1:g}, or another number.",
         ),
     ]
 
@@ -52,6 +59,18 @@ def write_search_report(
     """One page that needs no network."""
     loader = jinja2.FileSystemLoader(Path(__file__).parent)
     environment = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined)
-    groups = {step: [each for each in outcomes if each.lost_at == step] for step in (*STEPS, "")}
+    groups = {step: [each for each in outcomes if each.lost_at == step] for step in (*STEPS, UNSTATED, "")}
     template = environment.get_template("search_report.html.jinja")
-    write_text(path, whole_characters(template.render(tables=tables, groups=groups, advice=ADVICE, index=index)))
+    write_text(
+        path,
+        whole_characters(
+            template.render(
+                tables=tables,
+                groups=groups,
+                advice=ADVICE,
+                index=index,
+                page_name=page_name,
+                marked_segments=marked_segments,
+            )
+        ),
+    )

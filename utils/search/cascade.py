@@ -9,20 +9,22 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..data.answer_spans import cuts_word
+from ..data.answer_spans import cuts_word, trim
+from ..data.examples import Span
 from ..numerics import Floats, log_sum_exp, sigmoid
 from ..postprocess.decoding import Prediction
 from ..text.index_terms import index_terms, question_terms
-from ..text.sections import Passage, sentence_around
+from ..text.sections import Passage, line_ends, sentences
 
 DEFAULT_READER, DEFAULT_RANKER = "deepset/tinyroberta-squad2", "cross-encoder/ms-marco-MiniLM-L6-v2"
 NO_RANKER = "none"
-PASSAGES_READ = 5
-RANKED_FOR_EACH = 4  # The ranker is shown this many times the passages that are then read.
+PASSAGES_READ, PASSAGES_RANKED = 3, 20
+RANKED_FOR_EACH = 4  # If more are read, the ranker is shown this many times as many.
 BM25_WEIGHT = 0.5
 READER_WEIGHT = 0.5  # A span's score is the sum of two logits.
 RELEVANT = 0.5  # The least `long_score` of a passage that is not merely the nearest, unless it has a short answer.
 PLAUSIBLE = 0.25  # The least at which it may have one.
+CELL_WALL = re.compile(r" \| ")
 YES_NO_QUESTION = re.compile(
     r"(is|are|was|were|do|does|did|can|could|may|must|will|would|should|has|have)\b(?!.* or )", re.IGNORECASE
 )
@@ -51,11 +53,21 @@ class Short(NamedTuple):
 
 
 class Hit(NamedTuple):
-    """A passage that was read, with its good short answers, best first."""
+    """A passage that was read, with its good short answers, best first. marking.py fills in the last four fields."""
 
     passage: Passage
     long_score: float
     shorts: Sequence[Short]
+    relevance: float  # By the ranker alone.
+    sentence: Span | None = None  # A range of the passage's text.
+    stands_out: bool = False
+    missing_words: Sequence[str] = ()
+    unknown_words: Sequence[str] = ()
+
+    @property
+    def is_relevant(self) -> bool:
+        """Whether it is more than just the nearest passage."""
+        return self.long_score >= (PLAUSIBLE if self.shorts else RELEVANT)
 
 
 def shared_terms(question: str, texts: Sequence[str]) -> Floats:
@@ -84,32 +96,42 @@ def hits_of_spans(
     threshold: float | None,
     listed: int,
     temperature: float,
+    knows_no_answer: bool,
 ) -> list[Hit]:
     """The passages with a reader's spans, best first. A span's margin is its score less that of "no answer".
 
     With a `threshold`, a span is good only if it loses to "no answer" by less, and its passage is plausible. Its score
     is a share of one softmax over "no answer" and the `listed` best spans of all passages, each held back by its rank.
+    Only a reader that `knows_no_answer` can raise a passage, since one that does not finds an answer in any.
     """
     spans = [_margins(each.passage, prediction) for each, prediction in zip(ranked, predictions, strict=True)]
     lags = [(each.rank - ranked[0].rank) / READER_WEIGHT for each in ranked]
     values = sorted((margin + lag for own, lag in zip(spans, lags, strict=True) for *_, margin in own), reverse=True)
     (total,) = log_sum_exp(np.array([-(threshold or 0), *values[:listed]]) / temperature, axis=0)
     hits = []
-    for (passage, _, rank), own, lag in zip(ranked, spans, lags, strict=True):
-        long_score = _long_score(rank, own[0][2] + (threshold or 0) if own else -np.inf)
+    for (passage, relevance, rank), own, lag in zip(ranked, spans, lags, strict=True):
+        long_score = _long_score(rank, own[0][2] + (threshold or 0) if own and knows_no_answer else -np.inf)
         shorts: list[Short] = []
+        walls = sorted([*line_ends(passage), *(match.start() for match in CELL_WALL.finditer(passage.text))])
         for start, end, margin in own:
             if threshold is not None and (-margin > threshold or long_score < PLAUSIBLE):
                 break
+            start, end = trim(passage.text, start, min([end, *(wall for wall in walls if wall > start)]))
             if YES_NO_QUESTION.match(question):  # No few words answer it, and the sentence does.
-                start, end = sentence_around(passage.text, start, end)
+                start, end = sentences_around(passage, start, end)
             is_fragment = shorts and cuts_word(passage.text, (start, end))
             start, end = passage.start + start, passage.start + end
             if not is_fragment and not any(start < short.end and short.start < end for short in shorts):
                 score = float(np.exp((margin + lag) / temperature - total))
                 shorts.append(Short(passage.document.text[start:end], start, end, score))
-        hits.append(Hit(passage, long_score, shorts))
+        hits.append(Hit(passage, long_score, shorts, relevance))
     return sorted(hits, key=lambda hit: -hit.long_score)
+
+
+def sentences_around(passage: Passage, start: int, end: int) -> Span:
+    """A range of a passage's text, widened to whole sentences."""
+    touched = [(first, last) for first, last in sentences(passage) if first < end and start < last] or [(start, end)]
+    return touched[0][0], touched[-1][1]
 
 
 def _margins(passage: Passage, prediction: Prediction) -> list[tuple[int, int, float]]:
@@ -128,7 +150,7 @@ def _long_score(rank: float, margin: float) -> float:
 def hits_of_stack(ranked: Sequence[RankedPassage], results: Sequence[Result]) -> list[Hit]:
     """The passages with the answers of a QuesBELM stack, best first. It has its own scores and thresholds."""
     hits = []
-    for (passage, _, rank), result in zip(ranked, results, strict=True):
+    for (passage, relevance, rank), result in zip(ranked, results, strict=True):
         start, end, first, last = (passage.start + result[key] for key in ("start", "end", "long_start", "long_end"))
         more = {key: result[key] for key in ("long_answer", "long_score")}
         more |= dict(zip(("long_start", "long_end"), _in_source(passage, first, last), strict=True))
@@ -136,29 +158,36 @@ def hits_of_stack(ranked: Sequence[RankedPassage], results: Sequence[Result]) ->
             [Short(result["answer"], start, end, result["score"], more)] if result["answer"] or first < last else []
         )
         odds = (result["long_score"] + 1e-9) / (1 + 1e-9 - result["long_score"])
-        hits.append(Hit(passage, _long_score(rank, np.log(odds) / READER_WEIGHT), shorts))
+        hits.append(Hit(passage, _long_score(rank, np.log(odds) / READER_WEIGHT), shorts, relevance))
     return sorted(hits, key=lambda hit: -hit.long_score)
 
 
 def as_passages(hits: Sequence[Hit]) -> list[Result]:
-    """What `ask` gives. `answer_at` is where the short answer starts in `long_answer`, or -1."""
+    """What `ask` gives. `answer_at` and `sentence_at` are where those two start in `long_answer`, or -1."""
     results = []
-    for passage, long_score, shorts in hits:
-        short = shorts[0] if shorts else Short("", 0, 0, 0.0)
+    for hit in hits:
+        passage, short = hit.passage, hit.shorts[0] if hit.shorts else Short("", 0, 0, 0.0)
         long_start, long_end = _in_source(passage, passage.start, passage.end)
+        first, last = hit.sentence or (-1, -1)
         results.append(
             _located(passage, short)
-            | {"headings": list(passage.headings), "long_answer": passage.text, "long_score": long_score}
+            | {"headings": list(passage.headings), "long_answer": passage.text, "long_score": hit.long_score}
             | {"long_start": long_start, "long_end": long_end}
             | {"answer_at": short.start - passage.start if short.start < short.end else -1}
+            | {"sentence": passage.text[first:last], "sentence_at": first, "stands_out": hit.stands_out}
+            | {"missing_words": list(hit.missing_words), "unknown_words": list(hit.unknown_words)}
         )
     return results
 
 
 def as_short_answers(hits: Sequence[Hit]) -> list[Result]:
     """What `search` gives: the short answers alone. The first is that of the best passage that has one."""
-    results = [_located(hit.passage, short) | dict(short.more) for hit in hits for short in hit.shorts]
-    return results[:1] + sorted(results[1:], key=lambda result: -result["score"])
+    results: dict[object, Result] = {}  # Passages that overlap may find the same.
+    for passage, short in ((hit.passage, short) for hit in hits for short in hit.shorts):
+        result = _located(passage, short) | dict(short.more)
+        results.setdefault((result["document"], short.start, short.end, result.get("long_start")), result)
+    first, *others = list(results.values()) or [{}]
+    return [first, *sorted(others, key=lambda result: -result["score"])] if results else []
 
 
 def _located(passage: Passage, short: Short) -> Result:

@@ -4,6 +4,7 @@ import itertools
 import os
 import threading
 from collections.abc import Iterable, Iterator, Mapping
+from functools import cached_property
 from pathlib import Path
 
 from tqdm import tqdm
@@ -12,6 +13,7 @@ from ..errors import InputError, first_line, logger, some_of
 from ..text.bm25 import BM25, TermCounts
 from ..text.document import Document
 from ..text.document_files import KINDS, document_of, read_document
+from ..text.index_terms import index_terms
 from ..text.passages import PassageSize
 from ..text.sections import Passage, cut_sections
 from .folders import PRIVATE_KEY, TO_SEARCH_ONE, Exclusion, check_documents_exist, describe_left_out, find_documents
@@ -40,10 +42,11 @@ class DocumentIndex:
         exclude: Iterable[str] = (),
     ) -> None:
         self._exclude = [Exclusion(pattern) for pattern in ([exclude] if isinstance(exclude, str) else exclude)]
-        self._size, self._encoding, self._lock = size, encoding, threading.Lock()
+        self._size, self._encoding, self._lock = size, encoding, threading.RLock()
         self._paths: list[Path] = []
-        self._failed: dict[str, str] = {}  # The stamps of the files that could not be read.
+        self._failed: dict[str, tuple[str, str]] = {}  # The stamp of each file that could not be read, and the cause.
         self._left_out: dict[str, str] = {}
+        self._short: dict[str, str] = {}  # The `relative_name` of each file, which is slow to make for thousands.
         self._cache: IndexCache | None = None
         self._use({})
         if isinstance(documents, Mapping):
@@ -74,18 +77,27 @@ class DocumentIndex:
 
     def relative_name(self, name: str) -> str:
         """A document's name without the path to its folder. Of several folders and files, each keeps its own name."""
-        for path in self._paths:
+        for path, own in self._own_names.items():
             if Path(name).is_relative_to(path):
                 inside = Path(name).relative_to(path)
-                twins = [other for other in self._paths if other.resolve().name == path.resolve().name]
-                own = path.resolve().name + (f" ({twins.index(path) + 1})" if len(twins) > 1 else "")
                 return (inside if inside.parts and len(self._paths) == 1 else own / inside).as_posix()
         return name
+
+    @cached_property
+    def _own_names(self) -> dict[Path, str]:
+        """The last part of each path, with a number where several have the same."""
+        names = [path.resolve().name for path in self._paths]
+        numbered = (
+            f"{name} ({names[:at].count(name) + 1})" if names.count(name) > 1 else name for at, name in enumerate(names)
+        )
+        return dict(zip(self._paths, numbered, strict=True))
 
     def best(self, question: str, count: int) -> list[Passage]:
         """The passages that match best, without copies. Unless there are few, each shares a word with the question."""
         with self._lock:
             self.refresh()
+            if self.missing and not self._entries:
+                raise InputError(f"The documents are gone: {some_of(self.missing)} was moved, renamed or deleted.")
             numbers, scores = self._ranker.best(question, MOST_COPIES * count)
             found = [
                 self._passages[number]._replace(score=score)
@@ -93,6 +105,32 @@ class DocumentIndex:
                 if score > 0 or len(self._passages) <= count
             ]
         return list(itertools.islice(_without_copies(found), count))
+
+    def has_word(self, word: str) -> bool:
+        """Whether any document has this word, in any of its forms."""
+        return any(map(self._ranker.has, index_terms(word)))
+
+    @property
+    def missing(self) -> list[str]:
+        """The last part of each of its paths that is no longer there."""
+        return [path.resolve().name for path in self._paths if not path.exists()]
+
+    def current(self) -> tuple[dict[str, Document], dict[str, str]]:
+        """The documents as they are now, and why others were passed over, both by their `relative_name`.
+
+        What is left out on purpose is not among those, since its very name may be private.
+        """
+        with self._lock:
+            self.refresh()
+            causes = {
+                name: "It is of a kind that cannot be read." for name, why in self._left_out.items() if why == "kind"
+            }
+            causes |= {name: cause for name, (_, cause) in self._failed.items() if "private key" not in cause}
+            short = self._short = {
+                name: self._short.get(name) or self.relative_name(name) for name in self._entries | causes
+            }
+            documents = {short[name]: entry.document for name, entry in self._entries.items()}
+        return documents, {short[name]: cause.replace(name, short[name]) for name, cause in causes.items()}
 
     def passages_of(self, name: str) -> list[Passage]:
         """A document's passages, in order."""
@@ -110,6 +148,9 @@ class DocumentIndex:
             logger.warning(f"--exclude {some_of(idle)} matches nothing among the documents.")
         progress = tqdm(found.stamps.items(), "Reading the documents", unit="file", delay=2, mininterval=1, leave=False)
         entries = {name: entry for name, stamp in progress if (entry := self._current(name, stamp))}
+        self._failed = {
+            name: self._failed[name] for name in found.stamps if name not in entries and name in self._failed
+        }
         changed = [name for name in entries | self._entries if entries.get(name) is not self._entries.get(name)]
         for name in filter(entries.get, entries if is_first else changed):
             if entries[name].document.warning:
@@ -122,12 +163,12 @@ class DocumentIndex:
     def _current(self, name: str, stamp: str) -> Entry | None:
         if name in self._entries and self._entries[name].stamp == stamp:
             return self._entries[name]
-        if self._failed.get(name) != stamp:
+        if self._failed.get(name, ("",))[0] != stamp:
             try:
                 return self._entry(self._read(Path(name)), stamp)
             except Exception as error:  # A parser may fail in any way, and one file must not spoil the search.
-                self._failed[name] = stamp
                 cause = error if isinstance(error, InputError) else f"{name} cannot be read ({first_line(error)})."
+                self._failed[name] = stamp, str(cause)
                 logger.warning(f"Passed over: {cause}")
         return None
 

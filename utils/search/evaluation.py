@@ -1,5 +1,6 @@
 """Score a search against labelled questions, find the step at which each miss was lost, and make training data."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePath
@@ -12,12 +13,14 @@ from ..data.columns import ABOUT_DOCUMENTS
 from ..data.examples import Example, QuestionSet, Span, passage_key
 from ..data.formats import LayoutArguments, collect_questions, questions_in
 from ..data.languages import languages_of
+from ..data.normalization import normalize_answer
 from ..data.records import read_records
 from ..data.sources import Source
 from ..errors import InputError
 from ..postprocess.metrics import question_scores
 from ..text.index_terms import index_terms
 from ..text.sections import Passage
+from .cascade import Result
 from .document_index import DocumentIndex
 
 RIGHT_F1 = 0.5
@@ -25,6 +28,12 @@ RIGHT_F1 = 0.5
 LONG_ANSWER, SHARE_HELD = 4, 0.7
 NEGATIVES = 2  # For each question, in the training file.
 STEPS = ("retrieval", "ranking", "reading")
+UNSTATED = "unstated"  # In place of a step: no document has the expected answer in those words.
+HYPHEN = re.compile(r"(?<=[^\W\d])-(?=[^\W\d])")
+NUMBER_WORDS = """zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen sixteen
+    seventeen eighteen nineteen twenty thirty forty fifty sixty seventy eighty ninety hundred thousand million billion
+    half once twice""".split()  # noqa: SIM905
+NUMBER = re.compile(rf"(?<![\w.])[-−]?\d+(?:[.:]\d+)*|\b(?:{'|'.join(NUMBER_WORDS)})\b")
 
 
 class Asked(NamedTuple):
@@ -35,16 +44,22 @@ class Asked(NamedTuple):
     answers: tuple[str, ...] | None
     document: str = ""  # The end of the path of the document that holds the answer.
     language: str = ""  # Of its scoring. If empty, the script decides.
+    names: frozenset[str] = frozenset()  # Of that document in the index, and of its twins. See `with_documents`.
 
     def is_about(self, name: str) -> bool:
         """Whether that is its document. If it names none, any may be."""
-        parts = PurePath(self.document.replace("\\", "/")).parts
-        return Path(name).absolute().parts[-len(parts) :] == parts if parts else True
+        return name in self.names or not self.document
 
     def span_in(self, text: str) -> Span | None:
-        """Where one of its answers stands in a text, as whole words."""
-        spans = (nearest_span(text, StatedAnswer(answer)) for answer in self.answers or ())
+        """Where one of its answers stands in a text, as whole words. A hyphen may stand for a space."""
+        answers = [] if self.is_yes_or_no else [StatedAnswer(answer) for answer in self.answers or ()]
+        spans = (nearest_span(form, answer) for form in (text, HYPHEN.sub(" ", text)) for answer in answers)
         return next((span for span in spans if span and not cuts_word(text, span)), None)
+
+    @property
+    def is_yes_or_no(self) -> bool:
+        """Whether its answers are verdicts, which no document states in that word."""
+        return bool(self.answers) and {normalize_answer(answer) for answer in self.answers or ()} <= {"yes", "no"}
 
     def is_answered_by(self, passage: Passage) -> bool:
         """Whether a passage, of whatever document, has an answer or most words of a long one."""
@@ -75,17 +90,38 @@ def read_asked(source: Source, layout: LayoutArguments) -> list[Asked]:
     return labelled + [Asked(example.id, example.question, None, example.context) for example in repairs.unlabelled]
 
 
-def check_documents_named(questions: Sequence[Asked], index: DocumentIndex) -> None:
-    """Refuse a question whose document is not among those searched, since it would count as a miss."""
-    by_file_name: dict[str, list[str]] = {}
+def with_documents(questions: Sequence[Asked], index: DocumentIndex) -> list[Asked]:
+    """The questions with the `names` of their documents. A twin, such as a.html beside a.txt, counts too.
+
+    One whose document is not among those searched is refused, since it would count as a miss.
+    """
+    twins: dict[str, list[Path]] = {}
     for name in index:
-        by_file_name.setdefault(PurePath(name).name, []).append(name)
-    for asked in (asked for asked in questions if asked.document and asked.answers):
-        if not any(map(asked.is_about, by_file_name.get(PurePath(asked.document.replace("\\", "/")).name, ()))):
+        twins.setdefault(Path(name).stem, []).append(Path(name))
+    found = []
+    for asked in questions:
+        wanted = PurePath(asked.document.replace("\\", "/"))
+        alike = twins.get(wanted.stem, [])
+        folders = {path.parent for path in alike if path.absolute().parts[-len(wanted.parts) :] == wanted.parts}
+        if asked.document and asked.answers and not folders:
             raise InputError(
                 f"The question {asked.id} names the document {asked.document}, which is not among those searched. "
                 "Give its file name, with the suffix, or leave that cell blank."
             )
+        found.append(asked._replace(names=frozenset(str(path) for path in alike if path.parent in folders)))
+    return found
+
+
+def is_stated(asked: Asked, index: DocumentIndex) -> bool:
+    """Whether a passage of its document, or of any if it names none, holds the answer."""
+    own = [each for name in asked.names for each in index.passages_of(name)]
+    return any(map(asked.is_answered_by, own or index.best(" ".join(asked.answers or ()), 100)))
+
+
+def _numbers(text: str) -> set[str]:
+    """The numbers that a text has, with "two" and "2" alike."""
+    found = NUMBER.findall(re.sub(r"(?<=\d),(?=\d{3})", "", text.lower()))
+    return {str(NUMBER_WORDS.index(each)) if each in NUMBER_WORDS[:21] else each for each in found}
 
 
 @dataclass(frozen=True)
@@ -95,16 +131,32 @@ class SearchOutcome:
     asked: Asked
     retrieved: Sequence[Passage]
     read: Sequence[Passage]
-    answer: str
+    shown: Sequence[Result]  # The first of those, as `ask` gives them.
+    by_bm25: Sequence[Result]  # What `ask` gives without a ranker.
+    is_stated: bool
+
+    @property
+    def answer(self) -> str:
+        return short_answer(self.shown)
 
     @property
     def scores(self) -> tuple[float, float]:
         """The short answer's exact match and F1, from 0 to 1."""
+        return self.scores_of(self.answer)
+
+    def scores_of(self, text: str) -> tuple[float, float]:
         context = self.read[0].text if self.read else ""
         (language,) = languages_of(
             QuestionSet("", [Example("", self.asked.question, context)], language=self.asked.language)
         )
-        return question_scores(self.answer, self.asked.answers or (), True, language)
+        return question_scores(text, self.asked.answers or (), True, language)
+
+    @property
+    def is_right(self) -> bool:
+        """An F1 of one half is not enough for "two hours" against "six hours", so the numbers must agree too."""
+        given, wanted = _numbers(self.answer), [_numbers(gold) for gold in self.asked.answers or [""]]
+        agrees = any(not numbers or (given and (given <= numbers or numbers <= given)) for numbers in wanted)
+        return self.scores[1] >= RIGHT_F1 and agrees
 
     def holding(self, passages: Sequence[Passage]) -> list[Passage]:
         """Which of these passages hold the answer."""
@@ -114,17 +166,38 @@ class SearchOutcome:
 
     @property
     def lost_at(self) -> str:
-        """One of STEPS, or "" if the answer is right. To answer a question that has no answer is the reader's fault."""
-        if self.scores[1] >= RIGHT_F1:
+        """One of STEPS, UNSTATED, or "" if the answer is right. To answer where there is none is the reader's fault."""
+        if self.is_right:
             return ""
         if not self.asked.answers or self.holding(self.read):
             return "reading"
-        return "ranking" if self.holding(self.retrieved) else "retrieval"
+        return "ranking" if self.holding(self.retrieved) else "retrieval" if self.is_stated else UNSTATED
+
+    def marks(self, passage: Passage) -> list[tuple[Span, str]]:
+        """The ranges of a passage's text that the report marks, each with its kind."""
+        marks = [(span, "gold") for span in [self.asked.span_in(passage.text)] if span]
+        for found in (found for own, found in zip(self.read, self.shown, strict=False) if own is passage):
+            starts = {
+                "given": (found["answer_at"], found["answer"]),
+                "sentence": (found["sentence_at"], found["sentence"]),
+            }
+            marks += [((at, at + len(text)), kind) for kind, (at, text) in starts.items() if at >= 0]
+        return marks
 
     def was_trained_on(self, passage_keys: frozenset[str]) -> bool:
         """Whether a reader that was trained on these passages has met this question's."""
         own = self.holding(self.retrieved) if self.asked.answers else self.read
         return any(passage_key(passage.context) in passage_keys for passage in own)
+
+
+def short_answer(passages: Sequence[Result]) -> str:
+    """The short answer of the best passage that has one."""
+    return next((found["answer"] for found in passages if found["answer"]), "")
+
+
+def shown_first(passages: Sequence[Result]) -> str:
+    """The short answer if it stands out, or else the first marked sentences."""
+    return next((found["answer" if found["stands_out"] else "sentence"] for found in passages if found["sentence"]), "")
 
 
 def search_scores(outcomes: Sequence[SearchOutcome], top_k: int, trained_on: frozenset[str]) -> dict[str, float]:
@@ -139,31 +212,41 @@ def search_scores(outcomes: Sequence[SearchOutcome], top_k: int, trained_on: fro
     shares: dict[str, Sequence[float]] = {
         "exact_match": [each.scores[0] for each in outcomes],
         "f1": [each.scores[1] for each in outcomes],
+        "shown_f1": [each.scores_of(shown_first(each.shown))[1] for each in outcomes],
+        "bm25_exact_match": [each.scores_of(short_answer(each.by_bm25))[0] for each in outcomes],
+        "bm25_f1": [each.scores_of(short_answer(each.by_bm25))[1] for each in outcomes],
+        "bm25_shown_f1": [each.scores_of(shown_first(each.by_bm25))[1] for each in outcomes],
         "held_out_f1": [each.scores[1] for each in new if len(new) < len(outcomes)],
         "answer_shown": [bool(each.holding(each.read[:top_k])) for each in answerable],
         "bm25_answer_shown": [bool(each.holding(each.retrieved[:top_k])) for each in answerable],
         "first_document": [is_first(each, each.read) for each in named],
         "bm25_first_document": [is_first(each, each.retrieved) for each in named],
     }
-    counts = {"samples": len(outcomes), "trained_on": len(outcomes) - len(new)}
+    counts = {
+        "samples": len(outcomes),
+        "trained_on": len(outcomes) - len(new),
+        UNSTATED: sum(each.lost_at == UNSTATED for each in outcomes),
+    }
     counts |= {f"lost_at_{step}": sum(each.lost_at == step for each in outcomes) for step in STEPS}
     figures = {name: 100 * float(np.mean(values)) for name, values in shares.items() if values} | counts
     return {f"predict_{name}": value for name, value in figures.items()}
 
 
 def training_records(outcomes: Sequence[SearchOutcome], index: DocumentIndex) -> Iterator[dict[str, Any]]:
-    """For run_expert.py: each question with a passage that has its answer, and with retrieved ones that have none.
+    """For run_expert.py: each question with a passage that has its answer, and up to two that do not hold it.
 
     A question whose answer stands nowhere word for word is left out, since it would only teach the reader to abstain.
     """
     for outcome in outcomes:
         asked = outcome.asked
-        own = [each for name in index if asked.document and asked.is_about(name) for each in index.passages_of(name)]
+        own = [each for name in sorted(asked.names) for each in index.passages_of(name)]
         searched = (each for each in [*outcome.read, *outcome.retrieved, *own] if asked.is_about(each.document.name))
         positive = next((each for each in searched if asked.span_in(each.context[len(each.lead_in) :])), None)
         if asked.answers and not positive:
             continue
-        negatives = [each for each in outcome.read if not asked.is_answered_by(each)][:NEGATIVES]
+        # The named document may give the answer in other words, so none of its passages is called unanswerable.
+        others = (each for each in outcome.read if not asked.answers or each.document.name not in asked.names)
+        negatives = [each for each in others if not asked.is_answered_by(each)][:NEGATIVES]
         for number, passage in enumerate([*filter(None, [positive]), *negatives]):
             body = passage.context[len(passage.lead_in) :]
             spans = [span for span in [asked.span_in(body)] if span]

@@ -37,6 +37,8 @@ FORMAT = ParquetFormat(
             "stamp": pa.string(),
             "text": pa.large_string(),
             "warning": pa.string(),
+            "steps": NUMBERS,
+            "block_end": pa.string(),
             "page_starts": NUMBERS,
             "places": NUMBERS,
             "passages": NUMBERS,
@@ -135,6 +137,8 @@ def _as_row(entry: Entry) -> dict[str, Any]:
         "stamp": entry.stamp,
         "text": document.text,
         "warning": document.warning,
+        "steps": [offset for span in document.steps for offset in span],
+        "block_end": document.block_end,
         "page_starts": document.page_starts,
         "places": None if document.places is None else document.places.runs.ravel(),
         "passages": [offset for passage in entry.passages for offset in (passage.start, passage.end)],
@@ -144,7 +148,10 @@ def _as_row(entry: Entry) -> dict[str, Any]:
 
 def _from_row(row: Mapping[str, Any]) -> Entry:
     places = None if row["places"] is None else SourceMap(np.array(row["places"], dtype=np.int32).reshape(-1, 3))
-    document = Document(os.fsdecode(row["name"]), row["text"], row["page_starts"], places, row["warning"])
+    steps = list(zip(row["steps"][::2], row["steps"][1::2], strict=True))
+    document = Document(
+        os.fsdecode(row["name"]), row["text"], row["page_starts"], places, row["warning"], steps, row["block_end"]
+    )
     parts = zip(row["passages"][::2], row["passages"][1::2], map(tuple, row["headings"]), strict=True)
     return Entry(
         document,

@@ -44,7 +44,9 @@ class ExpertReader:
     def read_passages(self, question: str, ranked: Sequence[RankedPassage], options: AnswerOptions) -> list[Hit]:
         """The last step of a search."""
         examples = [Example("", question, each.passage.context) for each in ranked]
-        return hits_of_spans(question, ranked, self._predict(examples, options), *self._scoring(options))
+        return hits_of_spans(
+            question, ranked, self._predict(examples, options), *self._scoring(options), self.ensemble.abstains
+        )
 
     def _scoring(self, options: AnswerOptions) -> tuple[float | None, int, float]:
         """The no-answer threshold if it may abstain, how many spans a score is a share of, and the temperature."""

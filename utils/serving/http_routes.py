@@ -1,16 +1,13 @@
 """The HTTP application of `serve`, on Starlette. One thread runs the model, and requests wait their turn."""
 
 import asyncio
-import base64
 import codecs
-import hashlib
 import json
 import re
 import threading
 from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from pathlib import Path
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
@@ -28,6 +25,7 @@ from ..models.running import ABANDONED
 from ..search.cascade import Result
 from ..search.document_index import DocumentIndex
 from .reader import Reader
+from .web_pages import asking_page, source_page
 
 LOOPBACK = ("localhost", "127.0.0.1", "::1", "0.0.0.0", "::")
 SECONDS_FOR_A_BODY = 30
@@ -113,7 +111,9 @@ class Service:
         """What an ASGI server runs."""
         routes = [
             Route("/", self._queued(_AnswerBody, self._answer), methods=["POST"]),
-            Route("/", _page, methods=["GET"]),
+            Route("/", lambda _: asking_page(), methods=["GET"]),
+            Route("/documents", self._documents, methods=["GET"]),
+            Route("/source", self._source, methods=["GET"]),
             Route("/ask", self._queued(_SearchBody, partial(self._search, self.reader.ask)), methods=["POST"]),
             Route("/search", self._queued(_SearchBody, partial(self._search, self.reader.search)), methods=["POST"]),
             Route("/health", self._health, methods=["GET"]),
@@ -138,7 +138,29 @@ class Service:
         return guarded
 
     async def _health(self, request: Request) -> Response:
-        return _json({"status": "ok", "waiting": self._waiting, "documents": len(self.index or ())})
+        is_gone = self.index is not None and self.index.missing
+        state = {"status": "documents are gone" if is_gone else "ok", "waiting": self._waiting}
+        return _json(state | {"documents": len(self.index or ())}, 503 if is_gone else 200)
+
+    @property
+    def _index(self) -> DocumentIndex:
+        if self.index is None:
+            raise HTTPException(404, "This server has no documents. Start it with --documents.")
+        return self.index
+
+    def _documents(self, request: Request) -> Response:
+        documents, passed_over = self._index.current()
+        return _json({"count": len(documents), "passed_over": passed_over, "gone": self._index.missing})
+
+    def _source(self, request: Request) -> Response:
+        """A name is only looked up in the index, and never used as a path."""
+        name, documents = request.query_params.get("document", ""), self._index.current()[0]
+        start, end = (request.query_params.get(key, "0") for key in ("start", "end"))
+        if name not in documents:
+            raise HTTPException(404, "There is no such document among those that are searched.")
+        if not re.fullmatch(r"[0-9]{1,9},[0-9]{1,9}", f"{start},{end}"):
+            raise HTTPException(400, "start and end must be whole numbers.")
+        return source_page(name, documents[name], int(start), int(end))
 
     def _queued(self, kind: type[Body], work: Callable[[Body], Any]) -> Callable[[Request], Awaitable[Response]]:
         async def respond(request: Request) -> Response:
@@ -223,22 +245,8 @@ class Service:
         )
 
     def _search(self, method: Callable[..., list[Result]], body: _SearchBody) -> list[Result]:
-        if self.index is None:
-            raise HTTPException(404, "This server has no documents. Start it with --documents.")
-        found = method(body.inputs.question, self.index, **self._options(body))
-        return [result | {"document": self.index.relative_name(result["document"])} for result in found]
-
-
-async def _page(request: Request) -> Response:
-    """The page that asks. It may run its own script and style, and talk to this server, and nothing else."""
-    page = Path(__file__).with_name("page.html").read_text(encoding="utf-8")
-    own = {
-        kind: base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()
-        for kind, text in re.findall(r"<(script|style)>(.*?)</\1>", page, re.DOTALL)
-    }
-    policy = "".join(f"{kind}-src 'sha256-{digest}'; " for kind, digest in own.items())
-    policy += "default-src 'none'; connect-src 'self'; img-src data:; form-action 'none'; frame-ancestors 'none'"
-    return Response(page, headers={"Content-Security-Policy": policy}, media_type="text/html")
+        found = method(body.inputs.question, self._index, **self._options(body))
+        return [result | {"document": self._index.relative_name(result["document"])} for result in found]
 
 
 def _host_name(address: str) -> str:

@@ -18,10 +18,13 @@ from ..pages.stack import Stack
 from ..postprocess.ensemble import Ensemble
 from ..search.cascade import (
     DEFAULT_RANKER,
+    DEFAULT_READER,
     NO_RANKER,
+    PASSAGES_RANKED,
     PASSAGES_READ,
     RANKED_FOR_EACH,
     Hit,
+    Ranker,
     Result,
     as_passages,
     as_short_answers,
@@ -29,6 +32,7 @@ from ..search.cascade import (
     shared_terms,
 )
 from ..search.document_index import DocumentIndex, Documents, as_paths
+from ..search.marking import mark
 from ..storage.definitions import kind_of
 from ..storage.run_files import DEFINITION, is_bundle
 from ..storage.saved_run import SavedRun
@@ -160,13 +164,13 @@ class Reader:
         max_answer_len: int | None = None,
         handle_impossible_answer: bool | None = None,
     ) -> list[Result]:
-        """The `top_k` best passages, each with its short answer, which is "" where there is no good one.
+        """The `top_k` best passages, each with its best `sentence` and any short `answer` in that.
 
-        A passage has `document`, `headings`, `long_answer`, `long_score`, `long_start`, `long_end`, and for a PDF
-        `page`. With no answer and a `long_score` below 0.5 it is only near.
+        A passage with no sentence is only the nearest. docs/api.md lists the keys.
         """
         options = AnswerOptions(top_k, max_answer_len, handle_impossible_answer, max_windows)
-        return as_passages(self.cascade(question, documents, options)[1][:top_k])
+        index = self._index_of(documents)
+        return self.marked(question, index, self.cascade(question, index, options)[1][:top_k])
 
     def search(
         self,
@@ -181,7 +185,7 @@ class Reader:
         """Up to `top_k` of `{answer, score, document, start, end}`, best first, and with `page` for a PDF.
 
         These are the short answers of `ask`, so the list may be empty. The `max_windows` best passages are read, by
-        default 5.
+        default 3.
         """
         count = PASSAGES_READ if max_windows is None else max_windows
         _, hits = self.cascade(
@@ -190,18 +194,38 @@ class Reader:
         return as_short_answers(hits)[:top_k]
 
     def cascade(
-        self, question: str, documents: Documents | DocumentIndex, options: AnswerOptions
+        self, question: str, documents: Documents | DocumentIndex, options: AnswerOptions, by_bm25_alone: bool = False
     ) -> tuple[list[Passage], list[Hit]]:
         """Retrieve, rank and read. Return BM25's passages and the hits."""
-        question = self.parse({"question": question, "context": ""}, "the input").question
-        index, count = self._index_of(documents), options.max_windows or max(options.top_k, PASSAGES_READ)
-        # The default ranker knows only English, and would undo BM25's work on another script.
-        is_latin = 2 * sum(letter < "\u0250" for letter in question) > len(question)
-        ranker = self.ranker() if is_latin or self._ranker_name != DEFAULT_RANKER else None
+        question, index = self._checked(question), self._index_of(documents)
+        count, ranker = options.max_windows or max(options.top_k, PASSAGES_READ), self._ranker_for(question)
+        if by_bm25_alone or ranker is shared_terms:
+            found, ranker = index.best(question, count), shared_terms
+        else:
+            found = index.best(question, max(PASSAGES_RANKED, RANKED_FOR_EACH * count))
+        return found, self._models.read_passages(question, cut(question, found, ranker, count), options)
 
-        found = index.best(question, RANKED_FOR_EACH * max(count, PASSAGES_READ) if ranker else count)
-        ranked = cut(question, found, ranker.relevance if ranker else shared_terms, count)
-        return found, self._models.read_passages(question, ranked, options)
+    def marked(
+        self, question: str, index: DocumentIndex, hits: Sequence[Hit], by_bm25_alone: bool = False
+    ) -> list[Result]:
+        """Hits as `ask` gives them, with their best sentences and their doubts."""
+        ranker = shared_terms if by_bm25_alone else self._ranker_for(question)
+        return as_passages(mark(question, hits, ranker, index.has_word, self._model == Path(DEFAULT_READER)))
+
+    def _ranker_for(self, question: str) -> Ranker:
+        """The default ranker knows only English, and would undo BM25's work on another script."""
+        is_latin = 2 * sum(letter < "\u0250" for letter in question) > len(question)
+        model = self.ranker() if is_latin or self._ranker_name != DEFAULT_RANKER else None
+        return model.relevance if model else shared_terms
+
+    def _checked(self, question: str) -> str:
+        """A question about documents. The errors of `parse` would speak of a context, which it does not have."""
+        if not isinstance(question, str) or not question.strip():
+            raise InputError("The question is blank.")
+        try:
+            return self.parse({"question": question, "context": ""}, "the input").question
+        except InputError:
+            raise InputError("The question is too long. Ask it in a sentence or two.") from None
 
     def _index_of(self, documents: Documents | DocumentIndex) -> DocumentIndex:
         """The index of the last call, if that named the same documents."""

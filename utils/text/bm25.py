@@ -39,6 +39,10 @@ class BM25:
         self._firsts = sizes.cumsum() - sizes
         self._lengths = np.add.reduceat(self._counts, self._firsts)
 
+    def has(self, term: str) -> bool:
+        """Whether any passage has this term."""
+        return bool((self._terms == _hash(term)).any())
+
     def best(self, question: str, count: int) -> tuple[Ints, Floats]:
         """The numbers and scores of the `count` best passages, best first. Of equal ones the earlier wins."""
         scores = np.zeros(len(self._lengths))

@@ -20,6 +20,7 @@ TEXT_HEADING = re.compile(
     r"|(?P<marks>={1,6}) (?P<after>\w[^\n]{0,199})) *$",
     re.MULTILINE,
 )
+TEXT_STEPS = re.compile(r"(?:^ *+\d\d?[.)] .*+\n?(?: +(?!\d\d?[.)] )\S.*+\n?)*+\n?){2,}+", re.MULTILINE)
 # AsciiDoc's code lies between two like rules. The second would underline its last line.
 LISTING = re.compile(r"^(?:(?<![^\n]\n)|(?<=[\]+]\n))(-{4,}+)\n(?!\n)((?:.*+\n){1,300}?)\1$", re.MULTILINE)
 
@@ -37,7 +38,7 @@ class Heading(NamedTuple):
 class Document:
     """A document's readable text. Markup has `places`, and `page_starts` are of a PDF's pages, of slides or of sheets.
 
-    A `warning` says what of the file could not be read. The last three fields serve only to cut the text into
+    A `warning` says what of the file could not be read. `headings` and `title` serve only to cut the text into
     passages, and an index from the cache lacks them.
     """
 
@@ -46,9 +47,10 @@ class Document:
     page_starts: Sequence[int] = ()
     places: SourceMap | None = field(default=None, repr=False, compare=False)
     warning: str = ""
+    steps: Sequence[Span] = field(default=(), repr=False, compare=False)  # Its numbered lists.
+    block_end: str = field(default="\n", repr=False, compare=False)  # What ends a paragraph.
     headings: Sequence[Heading] = field(default=(), repr=False, compare=False)
     title: str = field(default="", compare=False)
-    block_end: str = field(default="\n", repr=False, compare=False)  # What ends a paragraph.
 
     def in_source(self, start: int, end: int) -> Span:
         """The range in the file of a range of the text. They differ only for HTML and Markdown."""
@@ -65,15 +67,19 @@ class Document:
 
 def document_of_markup(name: str, visible: VisibleText) -> Document:
     """What is seen of HTML or Markdown, as a document."""
-    headings, opened = [], 0
+    headings, opened, lists, steps = [], 0, [], []
     for tag in visible.tags:
-        if tag.name == "dt" or tag.name[0] == "h":
+        if tag.name == "ol":
+            lists.append(tag.at)
+        elif tag.name == "/ol":
+            steps.append((lists.pop(), tag.at))
+        elif tag.name == "dt" or tag.name[0] == "h":
             opened = tag.at
         elif (tag.name == "/dt" or tag.name[:2] == "/h") and 0 < tag.at - opened <= LONGEST_HEADING:
             level = TERM_LEVEL if tag.name == "/dt" else int(tag.name[2])
             headings.append(Heading(opened, tag.at, level, " ".join(visible.text[opened : tag.at].split())))
             opened = tag.at
-    return Document(name, visible.text, (), visible.places, headings=sorted(headings), title=visible.title)
+    return Document(name, visible.text, (), visible.places, steps=steps, headings=sorted(headings), title=visible.title)
 
 
 def document_of_parts(name: str, parts: Sequence[VisibleText], are_pages: bool = False, warning: str = "") -> Document:
@@ -81,13 +87,15 @@ def document_of_parts(name: str, parts: Sequence[VisibleText], are_pages: bool =
     starts = list(itertools.accumulate((len(part.text) for part in parts), initial=0))
     if starts.pop() > limits.CONTEXT_CHARACTERS:
         raise InputError(f"It has more than {limits.CONTEXT_CHARACTERS:,} characters, the limit. Split it.")
+    shifted = [(start, document_of_markup(name, part)) for start, part in zip(starts, parts, strict=True)]
+    steps = [(start + first, start + last) for start, part in shifted for first, last in part.steps]
     headings = [
         Heading(start + heading.start, start + heading.end, heading.level, heading.text)
-        for start, part in zip(starts, parts, strict=True)
-        for heading in [Heading(0, 0, 1, ""), *document_of_markup(name, part).headings]
+        for start, part in shifted
+        for heading in [Heading(0, 0, 1, ""), *part.headings]
     ]
     text = "".join(part.text for part in parts)
-    return Document(name, text, starts if are_pages else (), warning=warning, headings=headings)
+    return Document(name, text, starts if are_pages else (), warning=warning, steps=steps, headings=headings)
 
 
 def document_of_text(name: str, text: str) -> Document:
@@ -101,7 +109,8 @@ def document_of_text(name: str, text: str) -> Document:
         )
         for match in TEXT_HEADING.finditer(LISTING.sub(_blanked_unless_title, text))
     ]
-    return Document(name, text, headings=headings, block_end="\n\n")
+    steps = [match.span() for match in TEXT_STEPS.finditer(text)]
+    return Document(name, text, steps=steps, headings=headings, block_end="\n\n")
 
 
 def _blanked_unless_title(listing: re.Match[str]) -> str:

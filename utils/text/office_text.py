@@ -73,7 +73,7 @@ def _add_run(builder: TextBuilder, run: Node) -> None:
 
 
 def _add_list(builder: TextBuilder, node: Node) -> None:
-    with builder.element("ul"):
+    with builder.element("ol" if node.get("ordered") else "ul"):
         for item in node["items"]:
             with builder.element("li"):
                 _add_all(builder, item["content"])

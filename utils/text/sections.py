@@ -1,6 +1,7 @@
-"""Cut a document into passages of about 150 words, each under its headings."""
+"""Cut a document into passages of about 150 words, each under its headings, and a passage into sentences."""
 
 import bisect
+import itertools
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import PurePath
@@ -17,7 +18,7 @@ LONGEST = 200  # Rough tokens.
 SPARE = 1.2  # A section that is only this much too long stays whole.
 MOST_HEADINGS, LONGEST_LEAD_IN = 4, 200
 LINE_BREAK = re.compile(r"\n[ \t]*")
-SENTENCE_END = re.compile(r"""[.!?][)"'”’]*\s+(?![a-z])|[。！？।]""")
+SENTENCE_END = re.compile(r"""(?<!^\d)(?<!\n\d)[.!?][)"'”’]*\s+(?![a-z])|[。！？।]""")
 
 
 class Passage(NamedTuple):
@@ -61,11 +62,14 @@ class Passage(NamedTuple):
 def cut_sections(document: Document, size: PassageSize) -> list[Passage]:
     """The document's passages, in order. None reaches across a heading, and none is longer than `size`."""
     terms = [heading.start for heading in document.headings if heading.level == TERM_LEVEL]
-    longest = max(min(LONGEST, int(size.length / SPARE)), 1)
+    # Without headings nothing says where a subject ends, so passages are longer, and overlap.
+    is_plain = not any(heading.text for heading in document.headings) and not document.page_starts
+    longest, overlap = max(int(size.length / SPARE), 1), size.overlap if is_plain else 0
+    longest = longest if is_plain else min(LONGEST, longest)
     return [
         Passage(document, *span, headings)
         for start, end, headings in _sections(document)
-        for span in _pieces(document, start, end, terms, longest)
+        for span in _pieces(document, start, end, terms, longest, overlap)
     ]
 
 
@@ -85,7 +89,9 @@ def _sections(document: Document) -> Iterator[tuple[int, int, tuple[str, ...]]]:
         above = [heading for heading in above if heading.level < following.level] + [following]
 
 
-def _pieces(document: Document, start: int, end: int, terms: Sequence[int], longest: int) -> Iterator[Span]:
+def _pieces(
+    document: Document, start: int, end: int, terms: Sequence[int], longest: int, overlap: int
+) -> Iterator[Span]:
     text = document.text
     tokens = np.fromiter((match.start() for match in ROUGH_TOKEN.finditer(text, start, end)), dtype=np.int64)
     first = 0
@@ -105,7 +111,11 @@ def _pieces(document: Document, start: int, end: int, terms: Sequence[int], long
         else:
             cut = _last_break(document, earliest, middle, latest)
         yield trim(text, start, cut)
-        first = int(np.searchsorted(tokens, cut))
+        following = int(np.searchsorted(tokens, cut))
+        if overlap and following < len(tokens):  # Go back by whole sentences, but over no more than half the passage.
+            back = SENTENCE_END.search(text, int(tokens[max(following - overlap, (first + following) // 2)]), cut)
+            following = int(np.searchsorted(tokens, back.end())) if back else following
+        first = following
 
 
 def _last_break(document: Document, earliest: int, middle: int, latest: int) -> int:
@@ -117,7 +127,15 @@ def _last_break(document: Document, earliest: int, middle: int, latest: int) -> 
     return next(at for at in breaks if at >= 0)
 
 
-def sentence_around(text: str, start: int, end: int) -> Span:
-    """A span, widened to whole sentences, but not beyond its lines."""
-    breaks = [0, *(match.end() for match in re.finditer(rf"{SENTENCE_END.pattern}|\n(?![a-z])", text)), len(text)]
-    return trim(text, max(at for at in breaks if at <= start), min(at for at in breaks if at >= end))
+def line_ends(passage: Passage) -> list[int]:
+    """Where the lines of a passage's text end. Plain text is taken for wrapped, unless a list's item follows."""
+    ends = r"\n" if passage.document.block_end == "\n" else r"\n(?=\s*\n| *(?:[-*•]|\d\d?[.)]) |[\w ]{1,30}: )"
+    return [match.start() for match in re.finditer(ends, passage.text)]
+
+
+def sentences(passage: Passage) -> list[Span]:
+    """The sentences, as ranges of the passage's text. None reaches beyond its line."""
+    stops = (match.end() for match in SENTENCE_END.finditer(passage.text))
+    edges = sorted({0, *stops, *line_ends(passage), len(passage.text)})
+    spans = (trim(passage.text, *pair) for pair in itertools.pairwise(edges))
+    return [(start, end) for start, end in spans if start < end]
