@@ -46,7 +46,7 @@ def test_the_flags_and_files_that_a_page_names_exist(page):
     examples = {"teacher_logit"} if page.name == "extending.md" else set()
     named = re.findall(r"(?<![\w-])--([a-z]\w*[a-z0-9])(?![\w*])", text)
     assert set(named) - known - examples == set()
-    files = re.findall(r"\b(?:run_\w+\.py|(?:recipes|utils|tests)/[\w/.]*\w)", text)
+    files = re.findall(r"(?<!    )\b(?:run_\w+\.py|(?:recipes|utils|tests)/[\w/.]*\w)", text)
     files += [f"benchmarks/{name}.py" for name in re.findall(r"benchmarks\.(\w+)", text)]
     assert [file for file in files if not (ROOT / file).exists()] == []
 

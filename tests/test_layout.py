@@ -10,9 +10,8 @@ import pytest
 from helpers import ROOT
 
 # A package may import only those before it, and the modules at the top of utils/.
-ORDER = ["data", "text", "storage", "postprocess", "search", "pages", "reporting", "models", "training", "generating"]
-ORDER += ["serving", "old_pipeline", "commands"]
-ORDER.remove("generating")
+ORDER = ["data", "text", "storage", "postprocess", "search", "pages", "reporting", "models", "training", "serving"]
+ORDER += ["old_pipeline", "commands"]
 SOURCES = sorted(ROOT.glob("utils/**/*.py"))
 
 
@@ -61,3 +60,12 @@ def test_every_name_in_the_api_page_imports():
     assert len(rows) > 10
     for module, names in rows:
         assert all(hasattr(import_module(f"utils{module}"), name) for name in re.findall(r"`(\w+)`", names)), module
+
+
+def test_the_tree_in_the_manual_has_the_packages_in_their_order_and_only_files_that_exist():
+    tree, package, packages = (ROOT / "docs/architecture.md").read_text().split("```")[1], "", []
+    for indentation, name in re.findall(r"^( *)(\S+)", tree, re.MULTILINE):
+        package = name if len(indentation) == 2 else package
+        packages += [name[:-1]] if len(indentation) == 2 and name.endswith("/") else []
+        assert (ROOT / {0: "", 2: "utils", 4: f"utils/{package}"}[len(indentation)] / name).exists(), name
+    assert packages == ORDER

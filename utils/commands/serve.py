@@ -54,7 +54,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         service = Service(reader, index, *limits, arguments.allowed_hosts, arguments.host)
         host, port = listener.getsockname()[:2]
         if not ipaddress.ip_address(host).is_loopback:
-            logger.warning(f"Anyone who can reach {host} can ask questions, and so read parts of the documents.")
+            logger.warning(f"Anyone who can reach {host} can ask questions, and open the documents.")
         print(f"Listening on http://{f'[{host}]' if ':' in host else host}:{port}", flush=True)
         options = {"log_level": "warning", "lifespan": "off", "timeout_graceful_shutdown": SECONDS_TO_FINISH}
         uvicorn.Server(uvicorn.Config(service.application(), **options)).run([listener])
