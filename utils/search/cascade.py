@@ -24,6 +24,8 @@ BM25_WEIGHT = 0.5
 READER_WEIGHT = 0.5  # A span's score is the sum of two logits.
 RELEVANT = 0.5  # The least `long_score` of a passage that is not merely the nearest, unless it has a short answer.
 PLAUSIBLE = 0.25  # The least at which it may have one.
+# A reader is sure of an answer that beats "no answer" by these log-odds. If it always answers, the score must do.
+SURE_MARGIN, SURE_SCORE = 3.0, 0.5
 CELL_WALL = re.compile(r" \| ")
 YES_NO_QUESTION = re.compile(
     r"(is|are|was|were|do|does|did|can|could|may|must|will|would|should|has|have)\b(?!.* or )", re.IGNORECASE
@@ -49,6 +51,7 @@ class Short(NamedTuple):
     start: int
     end: int
     score: float
+    is_sure: bool = False  # Whether the reader has little doubt of it.
     more: Mapping[str, Any] = {}
 
 
@@ -123,7 +126,10 @@ def hits_of_spans(
             start, end = passage.start + start, passage.start + end
             if not is_fragment and not any(start < short.end and short.start < end for short in shorts):
                 score = float(np.exp((margin + lag) / temperature - total))
-                shorts.append(Short(passage.document.text[start:end], start, end, score))
+                is_sure = (
+                    (margin + (threshold or 0)) / temperature >= SURE_MARGIN if knows_no_answer else score >= SURE_SCORE
+                )
+                shorts.append(Short(passage.document.text[start:end], start, end, score, is_sure))
         hits.append(Hit(passage, long_score, shorts, relevance))
     return sorted(hits, key=lambda hit: -hit.long_score)
 
@@ -155,7 +161,9 @@ def hits_of_stack(ranked: Sequence[RankedPassage], results: Sequence[Result]) ->
         more = {key: result[key] for key in ("long_answer", "long_score")}
         more |= dict(zip(("long_start", "long_end"), _in_source(passage, first, last), strict=True))
         shorts = (
-            [Short(result["answer"], start, end, result["score"], more)] if result["answer"] or first < last else []
+            [Short(result["answer"], start, end, result["score"], result["score"] >= SURE_SCORE, more)]
+            if result["answer"] or first < last
+            else []
         )
         odds = (result["long_score"] + 1e-9) / (1 + 1e-9 - result["long_score"])
         hits.append(Hit(passage, _long_score(rank, np.log(odds) / READER_WEIGHT), shorts, relevance))

@@ -12,8 +12,7 @@ from ..text.index_terms import STOP_WORDS, index_terms
 from ..text.sections import Passage, sentences
 from .cascade import Hit, Ranker, sentences_around
 
-SURE = 0.5  # The least score of a short answer that stands out,
-SURELY_RELEVANT = 0.0  # and the least log-odds that the ranker must give its passage.
+LEAST_RELEVANCE = -3.0  # The ranker's log-odds for a passage whose short answer stands out.
 NEEDS_EXPLAINING = re.compile(r"\b(why|how(?! (many|much|long|often|old|far|big|large)\b))\b", re.IGNORECASE)
 # Words that make a question, and do not say what it is about.
 ASKING_WORDS = STOP_WORDS | frozenset(
@@ -39,7 +38,7 @@ def mark(
             one for one, other in itertools.pairwise(words) if one in missing and other in {*telling} - {*missing}
         }
         is_understood = not reads_only_english or bool(ENGLISH.search(f"{question} {hit.passage.text}"))
-        is_sure = bool(hit.shorts) and hit.shorts[0].score >= SURE and hit.relevance >= SURELY_RELEVANT
+        is_sure = bool(hit.shorts) and hit.shorts[0].is_sure and hit.relevance >= LEAST_RELEVANCE
         stands_out = not marked and hit.is_relevant and is_sure and is_understood and swapped.isdisjoint(unknown)
         sentence = _best_sentences(question, hit, ranker) if hit.is_relevant else None
         named = [
