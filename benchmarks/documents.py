@@ -81,8 +81,11 @@ class Benchmark:
         return [*self.scored("AWS", *self.unpacked("aws")), ["always answering", *always[1:]]]
 
     def television(self) -> Rows:
-        """Questions about a manual, most of which ask how to do something."""
-        return self.scored("television", *self.unpacked("tv"))
+        """Questions about a manual, most of which ask how to do something. Half of its sections are kept apart."""
+        folder, questions = self.unpacked("tv")
+        sections = {asked["document"] for asked in questions}
+        apart = sample_by_hash(sections, len(sections) // 2, seed=0)
+        return self.scored("television", folder, [q for q in questions if (q["document"] in apart) == self.is_tuning])
 
     def papers(self) -> Rows:
         """COVID-QA's papers as a folder of text files, with a reader that always answers."""
@@ -148,7 +151,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--jobs", nargs="+", choices=jobs, default=jobs)
     parser.add_argument("--reranker")
-    parser.add_argument("--tuning", action="store_true", help="Ask the articles' questions that are kept apart.")
+    parser.add_argument("--tuning", action="store_true", help="Ask the questions that are kept apart to choose on.")
     parser.add_argument("--folder", type=Path, help="Keeps the unpacked documents, and so their index, between runs.")
     flags = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:

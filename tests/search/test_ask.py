@@ -247,6 +247,13 @@ def test_an_answer_to_another_question_does_not_stand_out(reader):
     assert 'No document has the word "paternity".' in printed and "Answer:" not in printed
 
 
+def test_a_question_of_how_to_do_something_gets_its_sentences_and_no_few_words(reader):
+    documents = {"pump.md": "# The pump\n\nYou stop the pump with the red button. Then close the valve."}
+    (what,), (how,) = (reader.ask(text, documents) for text in ("What stops the pump?", "How do I stop the pump?"))
+    assert what["stands_out"] and "red button" in how["answer"] and not how["stands_out"]
+    assert how["sentence"] == "You stop the pump with the red button. Then close the valve."
+
+
 def test_a_reader_that_always_answers_or_knows_only_english_claims_nothing(reader, folder):
     found = reader.ask("Who painted the Mona Lisa?", folder, handle_impossible_answer=False)
     assert found[0]["answer"] and show_passages(found).count("Nothing in the documents") == 1

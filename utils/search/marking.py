@@ -14,6 +14,8 @@ from .cascade import Hit, Ranker, sentences_around
 
 LEAST_RELEVANCE = -3.0  # The ranker's log-odds for a passage whose short answer stands out.
 NEEDS_EXPLAINING = re.compile(r"\b(why|how(?! (many|much|long|often|old|far|big|large)\b))\b", re.IGNORECASE)
+# However sure a reader is, a few words do not tell how to do something.
+ASKS_FOR_STEPS = re.compile(r"\bhow (to|(do|can|could|should|would|may) (I|we|you|one))\b", re.IGNORECASE)
 # Words that make a question, and do not say what it is about.
 ASKING_WORDS = STOP_WORDS | frozenset(
     """whose many much long often old far big large could may might must shall would need get take make use find tell
@@ -39,11 +41,11 @@ def mark(
         }
         is_understood = not reads_only_english or bool(ENGLISH.search(f"{question} {hit.passage.text}"))
         is_sure = bool(hit.shorts) and hit.shorts[0].is_sure and hit.relevance >= LEAST_RELEVANCE
-        stands_out = not marked and hit.is_relevant and is_sure and is_understood and swapped.isdisjoint(unknown)
+        is_answer = is_sure and is_understood and swapped.isdisjoint(unknown) and not ASKS_FOR_STEPS.search(question)
+        stands_out = not marked and hit.is_relevant and is_answer
         sentence = _best_sentences(question, hit, ranker) if hit.is_relevant else None
-        named = [
-            word for word in missing if word in {*unknown, *swapped, *names}
-        ]  # Any other may have a synonym there.
+        # Any other missing word may have a synonym in the passage.
+        named = [word for word in missing if word in {*unknown, *swapped, *names}]
         marked.append(
             hit._replace(sentence=sentence, stands_out=stands_out, missing_words=named, unknown_words=unknown)
         )
