@@ -271,6 +271,20 @@ def test_runs_stored_in_format_3_still_answer_and_combine(tmp_path):
     assert reader_of(stored / "stack")(PAGES[0])["prediction"]["long_answer"] == kept["long_answer"]
 
 
+def test_runs_stored_in_format_4_still_answer_combine_and_know_a_near_copy(tmp_path):
+    stored = ROOT / "tests/stored/format_4"
+    kept = load(stored / "ensemble/predict/tiny/predictions.json")["q3"]
+    assert kept and reader_of(stored / "ensemble")("Who won?", "Mira won in Oslo 3")["answer"] == kept
+    run(run_ensemble, experts=stored / "model", output_dir=tmp_path / "ensemble")
+    run(run_quesbelm, readers=stored / "reader", output_dir=tmp_path / "stack")
+    for name in ("ensemble", "stack"):
+        again, before = (load(folder / name / "run.json") for folder in (tmp_path, stored))
+        assert again["marks"] == before["marks"]
+        assert again["scores"][name] == pytest.approx(before["scores"][name])
+    # Of its five passages, one was trained on, and one is a near copy of another that was.
+    assert load(tmp_path / "ensemble/predict_results.json")["predict_samples_held_out"] == 3
+
+
 @pytest.mark.parametrize("name", ["format_1/ensemble", "format_1/stack", "format_2/routed", "format_2/stack"])
 def test_an_old_ensemble_is_summarized_also_without_its_members(name, tmp_path, capsys):
     stored = ROOT / "tests/stored" / name

@@ -22,7 +22,8 @@ def stored(tmp_path):
 
 @pytest.mark.parametrize(
     "name",
-    ["format_1/ensemble", "format_1/stack", "format_2/routed", "format_2/stack", "format_3/ensemble", "format_3/stack"],
+    ["format_1/ensemble", "format_2/routed", "format_3/ensemble", "format_4/ensemble"]
+    + [f"format_{number}/stack" for number in (1, 2, 3, 4)],
 )
 def test_a_stored_combination_is_kept(stored, monkeypatch, caplog, name):
     monkeypatch.chdir((stored / name).parent)
