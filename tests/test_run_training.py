@@ -102,12 +102,12 @@ def test_the_saved_model_and_logits_are_those_of_the_best_step(training, flags, 
 
 
 def test_repeated_ids_hidden_labels_and_empty_contexts(flags, tmp_path):
-    write_lines(tmp_path / "data/de", [flat(context="Berlin", answer="Berlin")])
-    write_lines(tmp_path / "data/en", [flat(context="train", answer="train"), flat("q2", context="car", answer="bus")])
+    write_lines(tmp_path / "data/de", [flat(context="won", answer="won")])
+    write_lines(tmp_path / "data/en", [flat(context="race", answer="race"), flat("q2", context="rain", answer="bus")])
     write_lines(tmp_path / "data/hidden", [flat("z", context="", answer=None), flat("b", context=",", answer=None)])
     out = flags["output_dir"]
-    run(run_expert, **flags, test_file=tmp_path / "data")
-    assert load(out / "predict/en/predictions.json") == {"q1": "train", "q2": "car"}
+    run(run_expert, **flags, test_file=tmp_path / "data", handle_impossible_answer=False)
+    assert load(out / "predict/en/predictions.json") == {"q1": "race", "q2": "rain"}
     results = load(out / "predict_results.json")
     assert [results[f"predict_{key}"] for key in ("de_f1", "en_f1", "macro_f1")] == [100, 50, 75]
     assert results["predict_f1"] == pytest.approx(200 / 3)

@@ -56,7 +56,7 @@ def test_checkpoints_that_cannot_be_averaged_are_refused_with_the_reason(experts
 
     swapped = shutil.copytree(tiny_model(), tmp_path / "swapped")
     text = (swapped / "tokenizer.json").read_text(encoding="utf-8")
-    (swapped / "tokenizer.json").write_text(text.replace('"[unused1]"', '"[other]"'), encoding="utf-8")
+    (swapped / "tokenizer.json").write_text(text.replace('"race"', '"[other]"'), encoding="utf-8")
     reasons = {
         "it is a bert model": tiny_model("bert"),
         "its n_heads is 4, not 2": variant("heads", fresh(n_heads=4)),

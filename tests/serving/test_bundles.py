@@ -17,10 +17,12 @@ from utils import InputError, Reader
 from utils.commands import export
 from utils.models import onnx_graphs
 
+pytestmark = pytest.mark.slow
+
 CONTEXT = "After the rain, Mira won the race in Oslo. " * 20
 RANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
 QUESTION = {"question": "Who won?", "context": CONTEXT}
-# A bundle does without these, so docs/deploying.md need not list them.
+# A bundle does without these, so its requirements need not list them.
 BARRED = ["torch", "transformers", "datasets", "pandas", "scipy", "onnx", "matplotlib", "openpyxl", "jinja2", "peft"]
 
 
@@ -69,8 +71,6 @@ class Absent:
             raise ModuleNotFoundError(name)
 sys.meta_path.insert(0, Absent)
 import run_answer
-
-pytestmark = pytest.mark.slow
 run_answer.main(sys.argv[1:])"""
 
     def ask(*words):

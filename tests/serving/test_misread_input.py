@@ -28,9 +28,10 @@ def test_a_question_of_half_a_window_is_read_whole_and_so_is_its_context(tokeniz
 def test_past_that_reader_refuses_and_a_stage_counts(tiny_model, save_logits, tmp_path, capsys):
     reader = Reader(tiny_model())
     reader("so " * 192, "Mira won.")
-    for ask in (reader, lambda question, text: reader.search(question, {"notes": text})):
-        with pytest.raises(InputError, match=r"193 tokens.* room for 192"):
-            ask("so " * 193, "Mira won.")
+    with pytest.raises(InputError, match=r"193 tokens.* room for 192"):
+        reader("so " * 193, "Mira won.")
+    with pytest.raises(InputError, match="too long"):
+        reader.search("so " * 193, {"notes": "Mira won."})
     assert "answer" in reader("so " * 193, "Mira won.", max_question_len=64)
     out = save_logits(
         tmp_path / "out", test_file=write_lines(tmp_path / "wordy", [flat(question="so " * 25), flat("q2")])

@@ -90,12 +90,10 @@ def test_it_is_called_as_the_pipeline_was(reader):
     assert one == reader({"question": "Who won?", "context": CONTEXT})
     assert reader(["Who won?"], CONTEXT) == reader([{"question": "Who won?", "context": CONTEXT}]) == [one]
     assert reader("Who won?", CONTEXT, top_k=30)[0] == pytest.approx(one)
-    one, many = (reader("Who won?", CONTEXT, top_k=count, handle_impossible_answer=False) for count in (1, 30))
-    assert (
-        len(many) == 30
-        and many[0] == pytest.approx(one)
-        and sum(each["score"] for each in many[:20]) == pytest.approx(1)
-    )
+    letters = " ".join("abcdefghijkl")  # No span of these cuts a word, so none is left out.
+    one, many = (reader("Who won?", letters, top_k=count, handle_impossible_answer=False) for count in (1, 30))
+    assert len(many) == 30 and many[0] == pytest.approx(one)
+    assert sum(each["score"] for each in many[:20]) == pytest.approx(1)
     assert all(" " not in each["answer"] for each in reader("Who?", CONTEXT, top_k=5, max_answer_len=1))
     assert reader("Who?", "")["answer"] == "" and reader([], []) == []
 

@@ -58,10 +58,8 @@ def test_the_hubs_client_gets_readers_answers(port, reader):
     assert list(map(asdict, client.question_answering(**ASKED, **options))) == list(
         map(pytest.approx, reader(**ASKED, **options))
     )
-    assert (
-        client.question_answering("Who?", "Bjørnstadbakken", max_answer_len=1, align_to_words=True).answer
-        == "Bjørnstadbakken"
-    )
+    whole_word = {"max_answer_len": 1, "align_to_words": True, "handle_impossible_answer": False}
+    assert client.question_answering("Who?", "Bjørnstadbakken", **whole_word).answer == "Bjørnstadbakken"
     assert client.question_answering(**ASKED, max_seq_len=128).answer == reader(**ASKED)["answer"]
     with pytest.raises(Exception, match="`question` is blank"):
         client.question_answering(" ", CONTEXT)

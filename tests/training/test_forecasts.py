@@ -34,7 +34,8 @@ def test_a_sample_of_pages_gives_the_counts_of_the_whole_run(trained, tmp_path, 
     assert (expected["epoch_windows"], expected["read_windows"]) == (60, 80)
     run(run_expert, **flags)
     assert expected["steps"] == load(tmp_path / "out/trainer_state.json")["global_step"]
-    assert expected["weights"] == pytest.approx((tmp_path / "out/model.safetensors").stat().st_size, rel=0.01)
+    header = (tmp_path / "out/model.safetensors").stat().st_size - expected["weights"]
+    assert 0 < header < 4096
 
 
 def test_an_adapter_is_forecast_at_its_own_size(tiny_model, tmp_path, capsys):
@@ -46,9 +47,10 @@ def test_an_adapter_is_forecast_at_its_own_size(tiny_model, tmp_path, capsys):
 
 
 def test_a_stage_that_cannot_fit_stops_before_it_trains(tiny_model, tmp_path, monkeypatch):
-    monkeypatch.setattr("utils.training.needs.free_disk", lambda path: 3_000_000)  # The model has 2 MB.
-    flags = SMALL | {"model_name_or_path": tiny_model(), "train_file": SAMPLE / "train/news.jsonl", "do_train": True}
-    with monkeypatch.context() as patch, pytest.raises(InputError, match=r"at least 8 MB more.*3 MB free"):
+    model = tiny_model("roberta")  # 3.3 MB, and three times that for a checkpoint.
+    monkeypatch.setattr("utils.training.needs.free_disk", lambda path: 5_000_000)
+    flags = SMALL | {"model_name_or_path": model, "train_file": SAMPLE / "train/news.jsonl", "do_train": True}
+    with monkeypatch.context() as patch, pytest.raises(InputError, match=r"at least 13 MB more.*5 MB free"):
         patch.setattr(QuestionAnsweringTrainer, "train", None)
         run(run_expert, **flags, max_steps=1, output_dir=tmp_path)
     run(run_expert, **flags, max_steps=1, save_strategy="no", output_dir=tmp_path)
