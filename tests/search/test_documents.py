@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
 import pytest
 from helpers import write_pdf
 from hypothesis import given, settings
@@ -15,11 +16,11 @@ from hypothesis import strategies as st
 
 from utils import DocumentIndex, InputError
 from utils.postprocess.decoding import Prediction, ScoredSpan
-from utils.search.cascade import RankedPassage, hits_of_spans
+from utils.search.cascade import RankedPassage, cut, hits_of_spans
 from utils.text.document_files import document_of, read_document
 from utils.text.html_text import parse_html
 from utils.text.passages import PassageSize
-from utils.text.sections import cut_sections
+from utils.text.sections import Passage, cut_sections, sentences
 
 FAULTS = Path(__file__).with_name("faults")
 SIZE = PassageSize(288, 96)
@@ -294,6 +295,44 @@ def test_a_short_answer_stays_within_its_line_or_cell(name, source, answer):
     spans = [ScoredSpan(passage.context.index("2"), len(passage.context), 9.0)]
     (hit,) = hits_of_spans("What?", [RankedPassage(passage, 5.0, 5.0)], [Prediction(spans, 0.0)], 0.0, 20, 1.0, True)
     assert hit.shorts[0].text == answer
+
+
+def ranked_by(relevances, bm25_scores):
+    """The places of the three passages that pass the cut, and how many the ranker read."""
+    texts, read = [str(place) for place in range(len(relevances))], []
+    passages = [
+        Passage(document_of("1.txt", text), 0, len(text), score=score)
+        for text, score in zip(texts, bm25_scores, strict=True)
+    ]
+
+    def ranker(question, given):
+        read.extend(given)
+        return np.array([relevances[int(text)] for text in given])
+
+    return [int(each.passage.text) for each in cut("What?", passages, ranker, 3)], len(read)
+
+
+def test_the_ranker_reads_on_only_until_it_has_a_convincing_passage():
+    assert ranked_by([0, 1, 11, 2] + [-5] * 16, [10] * 20) == ([2, 3, 1], 5)
+    assert ranked_by([0, 1] + [-5] * 17 + [9], [10] * 20) == ([19, 1, 0], 20)
+    assert ranked_by([], []) == ([], 0)
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_stopping_early_finds_the_first_passage_of_a_whole_ranking(seed):
+    draw = np.random.default_rng(seed).uniform
+    relevances, bm25_scores = draw(-10, 8, 20), np.sort(draw(0, 20, 20))[::-1]
+    assert ranked_by(relevances, bm25_scores)[0][0] == np.argmax(relevances + bm25_scores / 2)
+
+
+@pytest.mark.parametrize(
+    "first",
+    ["Ask Dr. J. K. Olsen of the U.S. Navy.", "Use gate No. 5 (N. Virginia), e.g. Fig. 2.", "Keep it at 4 °C.", "No."],
+)
+def test_an_initial_or_an_abbreviation_ends_no_sentence(first):
+    text = f"{first} Then oil it."
+    found = sentences(Passage(document_of("a.txt", text), 0, len(text)))
+    assert [text[start:end] for start, end in found] == [first, "Then oil it."]
 
 
 def test_passages_without_headings_overlap_by_whole_sentences():

@@ -141,7 +141,7 @@ def _tables(runs: Sequence[Scores], marks: Marks) -> tuple[list[Table], list[lis
             rows.append(
                 [split, MEASURES[key], *map(escape_formula, (dataset, model)), str(len(runs)), *score, *gain, own]
             )
-        files, over = f"{SPLIT_TITLES[split]} files", f"mean ± standard deviation over {len(runs)} runs:"
+        files, over = f"{SPLIT_TITLES[split]} files", f"mean ± standard deviation over {counted(len(runs), 'runs')}:"
         tables.append(Table(f"{files}, {MEASURES[key]}, {over}", [["model", *columns], *means.values()]))
         if baseline:
             shown = [cells for model, cells in gains.items() if model != baseline]

@@ -19,8 +19,9 @@ from ..text.sections import Passage, line_ends, sentences
 DEFAULT_READER, DEFAULT_RANKER = "deepset/tinyroberta-squad2", "cross-encoder/ms-marco-MiniLM-L6-v2"
 NO_RANKER = "none"
 PASSAGES_READ, PASSAGES_RANKED = 3, 20
-RANKED_FOR_EACH = 4  # If more are read, the ranker is shown this many times as many.
+RANKED_FOR_EACH = 4  # If more are read, the ranker is shown up to this many times as many.
 BM25_WEIGHT = 0.5
+HIGH_RELEVANCE = 8.0  # Log-odds that a ranker seldom gives to a passage far down BM25's list.
 READER_WEIGHT = 0.5  # A span's score is the sum of two logits.
 RELEVANT = 0.5  # The least `long_score` of a passage that is not merely the nearest, unless it has a short answer.
 PLAUSIBLE = 0.25  # The least at which it may have one.
@@ -81,11 +82,18 @@ def shared_terms(question: str, texts: Sequence[str]) -> Floats:
 
 
 def cut(question: str, passages: Sequence[Passage], ranker: Ranker, count: int) -> list[RankedPassage]:
-    """The `count` best of BM25's passages, best first."""
-    if not passages:
-        return []
-    relevance = ranker(question, [passage.context for passage in passages])
-    ranks = relevance + BM25_WEIGHT * np.array([passage.score - passages[0].score for passage in passages])
+    """The `count` best of BM25's passages, best first.
+
+    The ranker reads a few at a time, and stops once the next would need more than HIGH_RELEVANCE to come first.
+    """
+    lags = BM25_WEIGHT * np.array([passage.score - passages[0].score for passage in passages])
+    relevance, ranks, step = np.zeros(0), np.zeros(0), count + 2
+    for start in range(0, len(passages), step):
+        if start and ranks.max() >= HIGH_RELEVANCE + lags[start]:
+            break
+        texts = [passage.context for passage in passages[start : start + step]]
+        relevance = np.concatenate([relevance, ranker(question, texts)])
+        ranks = relevance + lags[: len(relevance)]
     return [
         RankedPassage(passages[i], float(relevance[i]), float(ranks[i]))
         for i in np.argsort(-ranks, kind="stable")[:count]

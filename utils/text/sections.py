@@ -19,6 +19,7 @@ SPARE = 1.2  # A section that is only this much too long stays whole.
 MOST_HEADINGS, LONGEST_LEAD_IN = 4, 200
 LINE_BREAK = re.compile(r"\n[ \t]*")
 SENTENCE_END = re.compile(r"""(?<!^\d)(?<!\n\d)[.!?][)"'”’]*\s+(?![a-z])|[。！？।]""")
+ABBREVIATION = re.compile(r"(?<![\w°])([A-Z]|Mrs?|Ms|Dr|Prof|St|Figs?|vs|cf|e\.g|i\.e|approx|No(?=\. \d))\.")
 
 
 class Passage(NamedTuple):
@@ -135,7 +136,8 @@ def line_ends(passage: Passage) -> list[int]:
 
 def sentences(passage: Passage) -> list[Span]:
     """The sentences, as ranges of the passage's text. None reaches beyond its line."""
-    stops = (match.end() for match in SENTENCE_END.finditer(passage.text))
+    not_stops = {match.end() - 1 for match in ABBREVIATION.finditer(passage.text)}
+    stops = (match.end() for match in SENTENCE_END.finditer(passage.text) if match.start() not in not_stops)
     edges = sorted({0, *stops, *line_ends(passage), len(passage.text)})
     spans = (trim(passage.text, *pair) for pair in itertools.pairwise(edges))
     return [(start, end) for start, end in spans if start < end]
