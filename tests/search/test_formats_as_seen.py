@@ -50,6 +50,23 @@ def test_an_office_file_has_the_words_of_libreoffices_own_export(name):
     assert words(re.sub(r"unseen\d", " ", exported)) - words(text.replace("^", "")) == set()
 
 
+@pytest.mark.parametrize(
+    ("name", "properties", "hidden"),
+    [
+        ("talk.pptx", b'<p:cNvPr id="51"', "Shaped words"),
+        ("talk.pptx", b'<p:cNvPr id="49"', "Grouped label Shaped words"),
+        ("letter.docx", b'<wp:docPr id="1"', "Boxed notice"),
+    ],
+)
+def test_a_hidden_shape_loses_its_text_and_nothing_else_does(tmp_path, name, properties, hidden):
+    with zipfile.ZipFile(SAVED / name) as shown, zipfile.ZipFile(tmp_path / name, "w") as copy:
+        for part in shown.namelist():
+            copy.writestr(part, shown.read(part).replace(properties, properties + b' hidden="1"'))
+    before, after = (" ".join(read_document(folder / name).text.split()) for folder in (SAVED, tmp_path))
+    assert hidden in before
+    assert after == before.replace(f"{hidden} ", "")
+
+
 def test_slides_and_sheets_are_numbered_as_pages_are():
     index = DocumentIndex([SAVED / "talk.pptx", SAVED / "prices.xlsx"])
     places = {word: index.best(word, 1)[0] for word in ("council", "Holm", "Ansa")}

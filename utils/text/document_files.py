@@ -109,7 +109,7 @@ def _read_office_file(name: str, data: bytes) -> Document:
     """Word files, slides and spreadsheets are ZIP archives of XML. Their size is checked before a library has them."""
     from openpyxl.worksheet.cell_range import CellRange
 
-    from .office_text import read_slides, read_word
+    from .office_text import HIDDEN_SHAPE, read_slides, read_word, without_hidden_shapes
     from .sheet_text import read_sheets
 
     if data.startswith(b"\xd0\xcf\x11\xe0"):
@@ -120,6 +120,8 @@ def _read_office_file(name: str, data: bytes) -> Document:
             if sum(entry.file_size for entry in entries) > limit:
                 raise InputError(f"It unpacks to more than {limit / 1e6:g} MB, the limit. Split it.")
         xml = b"".join(map(archive.read, markup))  # This also finds a damaged part, which a library might pass over.
+        if HIDDEN_SHAPE.search(xml):
+            data = without_hidden_shapes(archive)
     if suffix_of(name) in WORD_SUFFIXES:
         return read_word(name, data, has_equations=b"<m:oMath" in xml)
     if suffix_of(name) in SLIDE_SUFFIXES:

@@ -1,8 +1,12 @@
 """The text of Word files and of slides. office-oxide reads a file into a tree, which is walked here."""
 
+import io
 import json
+import re
+import zipfile
 from collections.abc import Iterable, Mapping
 from typing import Any
+from xml.dom import minidom
 
 import office_oxide
 
@@ -14,6 +18,8 @@ Node = Mapping[str, Any]
 PAGE_EDGES = ("header", "first_page_header", "even_page_header", "footer", "first_page_footer", "even_page_footer")
 TAGS = {"paragraph": "p", "code_block": "pre", "text_box": "div", "footnote": "p", "endnote": "p"}
 EQUATIONS = "has equations, which are read without their layout: five eighths is 58."
+SHAPE_WRAPPERS = ("drawing", "Choice", "AlternateContent")
+HIDDEN_SHAPE = re.compile(rb"""(?:cNvPr|docPr)\s[^<>]*?\bhidden=["'](?:1|true)""")
 
 
 def read_word(name: str, data: bytes, has_equations: bool) -> Document:
@@ -32,6 +38,28 @@ def read_slides(name: str, data: bytes) -> Document:
         for slide in _sections(data, "pptx")
     ]
     return document_of_parts(name, list(map(_visible, slides)), are_pages=True)
+
+
+def without_hidden_shapes(archive: zipfile.ZipFile) -> bytes:
+    """A copy of a file without the shapes that its selection pane hides. The library's tree does not mark those."""
+    with zipfile.ZipFile(data := io.BytesIO(), "w") as copy:
+        for name in archive.namelist():
+            part = archive.read(name)
+            has_hidden = name.endswith(".xml") and HIDDEN_SHAPE.search(part)
+            copy.writestr(name, _empty_hidden_shapes(part) if has_hidden else part)
+    return data.getvalue()
+
+
+def _empty_hidden_shapes(part: bytes) -> bytes:
+    xml: Any = minidom.parseString(part)
+    for properties in xml.getElementsByTagName("*"):
+        if properties.localName in ("cNvPr", "docPr") and properties.getAttribute("hidden") in ("1", "true"):
+            shape = properties.parentNode
+            # A slide wraps the properties, as in nvSpPr. Word wraps the shape, with a copy of it for older programs.
+            while shape.localName.startswith("nv") or shape.parentNode.localName in SHAPE_WRAPPERS:
+                shape = shape.parentNode
+            shape.childNodes.clear()
+    return xml.toxml("utf-8")
 
 
 def _sections(data: bytes, kind: Any) -> list[Node]:
