@@ -165,6 +165,10 @@ def test_a_cell_gets_its_own_header_or_none(rows, last_line):
         ("a.md", '=== "Linux"\n\n    Use *apt*.\n\n:::note Mind\nthe gap\n:::', "Linux\nUse apt.\nnote Mind\nthe gap"),
         ("a.md", "Fares[^1] rise.\n\n[^1]: Yearly.\n\n[^2]: Unused.", "Fares rise.\nYearly.\nUnused."),
         ("a.md", '+++\ntitle = "T"\nowner = "Jo"\n+++\nText', 'owner = "Jo"\nText'),
+        ("a.mdx", "{/* old\n\nfee */}\n\n{/* a */} It is {/* 20 */}25 `{/* b */}`", "It is 25 {/* b */}"),
+        ("a.mdx", "<i style={{color: 'red', textDecoration: 'line-through'}}>20</i> <i style={{top: 0}}>25</i>", "25"),
+        ("a.mdx", "`<i style={{top: 0}}>`", "<i style={{top: 0}}>"),
+        ("a.html", "<html><i style='text-decoration:#f00 line-through'>20</i><dialog>21</dialog>25", "25"),
         ("a.mdx", "import A from './a'\n\nimport duties are due", "import duties are due"),
     ],
 )

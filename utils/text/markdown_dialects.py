@@ -28,6 +28,8 @@ CODE_TAG_OR_TAB = re.compile(
 TOML_FRONT_MATTER = re.compile(r"\A\+\+\+( *\n(?:.*\n){1,200}?)\+\+\+")
 # Obsidian's. In "the %%sql and %%time commands", the second pair opens a word, and closes nothing.
 COMMENT = re.compile(r"(?<!\d)%%(?:`[^`]*+`|(?!%%).)*+(?!(?<=\s)%%\w)%%", re.DOTALL)
+MDX_COMMENT = re.compile(rf"{COMMENT.pattern}|\{{/\*(?:(?!\{{/\*|\*/).)*+\*/\}}", re.DOTALL)
+MDX_STYLE = re.compile(r"style=(\{\{[^{}]*+\}\})")
 # In running text: [[page|label]], ![[picture]], a heading's {#id}, and the [!kind] of a callout.
 TEXT_MARKUP = re.compile(
     r"(?<![\w\]])(?:!\[\[[^\[\]]++\]\]|\[\[(?=[^\s\[\]])(?:[^\[\]|]*+\|)?(?P<label>[^\[\]|]++)(?<! )\]\])"
@@ -43,21 +45,25 @@ def markdown_parser(is_mdx: bool) -> MarkdownIt:
     parser.use(front_matter_plugin).use(admon_plugin).use(deflist_plugin)
     parser.use(footnote_plugin, inline=False, move_to_end=False)
     parser.use(container_plugin, "box", validate=lambda *_: True)
-    parser.inline.ruler.push("comment", _inline_comment)
-    parser.block.ruler.before("heading", "comment", _block_comment, {"alt": ["paragraph"]})
+    comment = MDX_COMMENT if is_mdx else COMMENT
+    parser.inline.ruler.push("comment", functools.partial(_inline_comment, comment))
+    parser.block.ruler.before("heading", "comment", functools.partial(_block_comment, comment), {"alt": ["paragraph"]})
     return parser
 
 
-def for_the_parser(source: str) -> str:
+def for_the_parser(source: str, is_mdx: bool) -> str:
     """The source with the same offsets, and with what no plugin reads put into forms that they do.
 
-    A tag that is never closed, such as <host>, is a placeholder, and becomes text. MkDocs's tabs become its boxes.
+    A tag that is never closed, such as <host>, is a placeholder, and becomes text. MkDocs's tabs become its boxes,
+    and MDX's style={{display: 'none'}} becomes HTML's.
     """
     source = TOML_FRONT_MATTER.sub(r"---\1---", source.replace("\r\n", " \n").replace("\r", "\n"))
     changes: dict[int, str] = {}
     unclosed: dict[str, list[re.Match[str]]] = defaultdict(list)
     for match in CODE_TAG_OR_TAB.finditer(source):
         name = (match["name"] or "").lower()
+        if is_mdx and name and (style := MDX_STYLE.search(source, *match.span("rest"))):
+            changes[style.start(1)] = '"' + re.sub(r"""[{}'"]""", " ", style[1][1:-1]).replace(",", ";") + '"'
         if match["tab"]:
             changes[match.start("tab")] = "!!!"
         elif match["slash"] and unclosed[name]:
@@ -73,8 +79,8 @@ def for_the_parser(source: str) -> str:
     return "".join([*parts, source[done:]])
 
 
-def _inline_comment(state: StateInline, silent: bool) -> bool:
-    if not (match := COMMENT.match(state.src, state.pos, state.posMax)):
+def _inline_comment(comment: re.Pattern[str], state: StateInline, silent: bool) -> bool:
+    if not (match := comment.match(state.src, state.pos, state.posMax)):
         return False
     if not silent:
         state.push("comment", "", 0).content = match[0]
@@ -82,9 +88,9 @@ def _inline_comment(state: StateInline, silent: bool) -> bool:
     return True
 
 
-def _block_comment(state: StateBlock, first: int, stop: int, silent: bool) -> bool:
+def _block_comment(comment: re.Pattern[str], state: StateBlock, first: int, stop: int, silent: bool) -> bool:
     """A comment that has whole lines, and so may have several paragraphs."""
-    match = COMMENT.match(state.src, state.bMarks[first] + state.tShift[first], state.eMarks[stop - 1])
+    match = comment.match(state.src, state.bMarks[first] + state.tShift[first], state.eMarks[stop - 1])
     last = first + (match[0].count("\n") if match else 0)
     if not match or state.src[match.end() : state.eMarks[last]].strip():
         return False

@@ -15,13 +15,13 @@ from .visible_text import TextBuilder, VisibleText
 
 TITLE = re.compile(r"""title *[:=] *["']?(.*?)["']? *""")
 END_OF_LINK = re.compile(r"\](?:\((?:[^()]++|\([^()]*+\))*+\)|\[[^\[\]]*+\])?")
-MDX_CODE = re.compile(r"""import (?:[^\n]* from )?["']|import \{|export (?:const|default|function) |\{/\*""")
+MDX_CODE = re.compile(r"""import (?:[^\n]* from )?["']|import \{|export (?:const|default|function) """)
 LOOK_AHEAD = 500  # Characters of markup that may lie between two pieces of text.
 
 
 def parse_markdown(source: str, name: str, is_mdx: bool = False) -> VisibleText:
     """The text of a page as it is rendered. Front matter gives the title and is text too, and MDX loses its imports."""
-    follower = _Follower(source := for_the_parser(source))
+    follower = _Follower(source := for_the_parser(source, is_mdx))
     try:
         for previous, token in itertools.pairwise([Token("start", "", 0), *markdown_parser(is_mdx).parse(source)]):
             if token.level >= limits.NESTING - 1:  # The parser would drop what lies deeper.

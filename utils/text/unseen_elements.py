@@ -11,7 +11,7 @@ def names(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
-NEVER_SHOWN = names("title script style noscript template iframe svg nav select rp annotation annotation-xml")
+NEVER_SHOWN = names("title script style noscript template iframe svg nav select datalist rp annotation annotation-xml")
 STRUCK = names("del s strike")
 SKIPPED_ROLES = names("navigation banner contentinfo search dialog")
 # Classes and ids. The first are common for a box of navigation; the others are MediaWiki's, and count only there.
@@ -20,7 +20,7 @@ WIKI_NAMES = names("mw-editsection mw-jump mw-jump-link reference navbox mw-navi
 # Sphinx's ¶ after a heading, the copy of a formula that KaTeX draws, and a footnote's mark.
 SKIPPED_PAIRS = {("a", "headerlink"), ("span", "katex-html"), ("sup", "reference")}
 UNSEEN_STYLE = re.compile(
-    r"display\s*:\s*none|visibility\s*:\s*hidden|text-decoration(?:-line)?\s*:[\w ]{0,40}line-through", re.IGNORECASE
+    r"display\s*:\s*none|visibility\s*:\s*hidden|text-?decoration(?:-?line)?\s*:[^;]{0,60}line-through", re.IGNORECASE
 )
 STYLE_OF_SHOWING = re.compile(r"display|visibility|text-decoration", re.IGNORECASE)
 STYLES_AND_SCRIPTS = re.compile(r"<(style|script)\b([^<>]*+)>(.*?)(?:</\1|\Z)", re.IGNORECASE | re.DOTALL)
@@ -50,7 +50,7 @@ def unseen_selectors(source: str) -> set[str]:
 
 def is_unseen(name: str, attributes: Attributes, selectors: Collection[str], is_wiki: bool) -> bool:
     """Whether an element is left out, with all that it holds. `selectors` are the page's `unseen_selectors`."""
-    if name in NEVER_SHOWN or name in STRUCK:
+    if name in NEVER_SHOWN or name in STRUCK or (name == "dialog" and "open" not in attributes):
         return True
     if not attributes or attributes.get("role") == "tabpanel":  # A tab that is not in front is one click away.
         return False
