@@ -26,6 +26,7 @@ def names(index):
 
 def test_secrets_and_links_are_named_and_can_be_named_back_in(folder, caplog):
     usual, secrets = names(DocumentIndex(folder)), ["passwords.txt", "Credentials (1).txt", "secrets.md"]
+    secrets += ["wifi-password.txt", "recovery_codes.txt"]
     for name in [*secrets, "password-policy.md", "../outside/a.txt"]:
         write_lines(folder / name, ["hunter2"])
     (folder / "deploy.txt").write_text(f"For the server:\n{KEY}")
@@ -36,7 +37,7 @@ def test_secrets_and_links_are_named_and_can_be_named_back_in(folder, caplog):
     assert names(DocumentIndex(folder)) == sorted([*usual, "password-policy.md", "keys.md"])
     assert [name for name in left_out if f"/e/{name}" not in caplog.text] == []
     caplog.clear()
-    assert len(DocumentIndex([folder, *(folder / name for name in left_out[:-1])])) == len(usual) + 7
+    assert len(DocumentIndex([folder, *(folder / name for name in left_out[:-1])])) == len(usual) + 9
     assert "like a secret" not in caplog.text
 
 

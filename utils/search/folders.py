@@ -17,8 +17,9 @@ from ..text.document_files import KINDS, SUFFIXES, suffix_of
 # Folders of version control and of dependencies, besides the hidden ones and any virtual environment.
 TOOLS = {"__MACOSX", "CVS", "_darcs", "node_modules", "bower_components", "site-packages", "__pycache__", "venv"}
 SECRET_NAME = re.compile(
-    r"(?:my[ _-]?)?"
-    r"(?:id_(?:rsa|dsa|ecdsa|ed25519)\w*|credentials?|secrets?|tokens?|passwords?|passwd|shadow|api[ _-]?keys?)"
+    r"(?:(?:my|our|all|work|team|admin|root|wi-?fi|db|database|server|e?mail|bank|prod)[ _-]?)?"
+    r"(?:id_(?:rsa|dsa|ecdsa|ed25519)\w*|credentials?|secrets?|tokens?|passwords?|passwd|shadow|api[ _-]?keys?"
+    r"|logins|(?:recovery|backup)[ _-]?codes)"
     r"(?:[ _()\d-]|copy|old|new|backup)*(?:\..*)?",
     re.IGNORECASE,
 )
