@@ -1,6 +1,6 @@
 """`ask` on real documents, with its defaults.
 
-    python -m benchmarks.documents --jobs aws television articles papers manuals edit
+    python -m benchmarks.documents --jobs aws tables television articles papers manuals edit
 
 DATA/documents has the archives and their questions. With `--reranker none`, BM25 ranks alone, which is the baseline.
 Times need a quiet machine.
@@ -8,10 +8,12 @@ Times need a quiet machine.
 
 import argparse
 import json
+import random
 import re
 import shutil
 import statistics
 import tempfile
+from collections import defaultdict
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -28,6 +30,9 @@ from .processes import DATA
 
 Found = dict[str, Any]
 
+MARKDOWN_TABLE = re.compile(r"^(\|.*)\n\| *---.*\n((?:\|.*\n){3,})", re.MULTILINE)
+PLAIN_CELL = re.compile(r"\w[\w .,%/-]{0,30}")
+
 
 def stands_out(passages: list[Found]) -> str:
     """The answer that is set above the passages, if any. Before 0.4, each short answer was."""
@@ -36,6 +41,18 @@ def stands_out(passages: list[Found]) -> str:
 
 def shown_first(passages: list[Found]) -> str:
     return stands_out(passages) or next((found.get("sentence", "") for found in passages), "")
+
+
+def cell_questions(markdown: str) -> list[tuple[str, str]]:
+    """A question and its answer for each short cell of a page's tables, in the words of its column and its row."""
+    answers = defaultdict(list)
+    for head, body in MARKDOWN_TABLE.findall(markdown.replace("\\", "")):
+        header, *rows = ([cell.strip() for cell in line.split("|")[1:-1]] for line in [head, *body.splitlines()])
+        for row in rows:
+            for column, cell in zip(header[1:], row[1:], strict=False):
+                if all(map(PLAIN_CELL.fullmatch, (row[0], column, cell))):
+                    answers[f"What is the {column} of {row[0]}?"].append(cell)
+    return [(question, cells[0]) for question, cells in answers.items() if len(cells) == 1]
 
 
 class Benchmark:
@@ -79,6 +96,20 @@ class Benchmark:
         """Customers' questions about 2,757 Markdown pages. Then the same, with a reader that always answers."""
         always = self.scored("", *self.unpacked("aws"), handle_impossible_answer=False)[1]
         return [*self.scored("AWS", *self.unpacked("aws")), ["always answering", *always[1:]]]
+
+    def tables(self) -> Rows:
+        """A question about one cell in each of 100 AWS pages. It is asked of that page alone."""
+        pages = {page: page.read_text("utf-8") for page in sorted(self.unpacked("aws")[0].rglob("*.md"))}
+        questions = {page: asked for page, text in pages.items() if (asked := cell_questions(text))}
+        draw, right, standing = random.Random(0), [], []
+        for page in draw.sample(list(questions), 100):
+            question, cell = draw.choice(questions[page])
+            passages = self.reader.ask(question, {page.name: pages[page]})
+            right.append(question_scores(passages[0]["answer"], [cell], True)[1] >= 0.5)
+            if stands_out(passages):
+                standing.append(question_scores(stands_out(passages), [cell], True)[1] >= 0.5)
+        header = ["tables", "the short answer is right", "a right one stands out", "a wrong one stands out"]
+        return [header, ["100 questions", str(sum(right)), str(sum(standing)), str(standing.count(False))]]
 
     def television(self) -> Rows:
         """Questions about a manual, most of which ask how to do something. Half of its sections are kept apart."""
@@ -147,7 +178,7 @@ class Benchmark:
 
 
 def main() -> None:
-    jobs = ["aws", "television", "articles", "papers", "manuals", "edit"]
+    jobs = ["aws", "tables", "television", "articles", "papers", "manuals", "edit"]
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--jobs", nargs="+", choices=jobs, default=jobs)
     parser.add_argument("--reranker")

@@ -247,6 +247,17 @@ def test_an_answer_to_another_question_does_not_stand_out(reader):
     assert 'No document has the word "paternity".' in printed and "Answer:" not in printed
 
 
+def test_a_tables_value_comes_from_the_row_that_the_question_names(reader):
+    fares = {"Skerry": "7 crowns", "Holm": "11 crowns", "Ansa": "9 crowns"}
+    rows = "".join(f"| {route} | {20 + n} crowns | {fare} |\n" for n, (route, fare) in enumerate(fares.items()))
+    source = f"# Fares\n\n| Route | Adult | Child |\n|--|--|--|\n{rows}"
+    for route, fare in fares.items():
+        (found,) = reader.ask(f"What is the child fare to {route}?", {"fares.md": source})
+        assert found["answer"] == source[found["start"] : found["end"]] == fare and found["stands_out"]
+        assert all(name in found["long_answer"] for name in fares)
+    assert not reader.ask("What is the child fare?", {"fares.md": source})[0]["stands_out"]
+
+
 def test_a_question_of_how_to_do_something_gets_its_sentences_and_no_few_words(reader):
     documents = {"pump.md": "# The pump\n\nYou stop the pump with the red button. Then close the valve."}
     (what,), (how,) = (reader.ask(text, documents) for text in ("What stops the pump?", "How do I stop the pump?"))

@@ -15,6 +15,7 @@ from ..numerics import Floats, log_sum_exp, sigmoid
 from ..postprocess.decoding import Prediction
 from ..text.index_terms import index_terms, question_terms
 from ..text.sections import Passage, line_ends, sentences
+from .table_rows import CELL_WALL, Excerpt
 
 DEFAULT_READER, DEFAULT_RANKER = "deepset/tinyroberta-squad2", "cross-encoder/ms-marco-MiniLM-L6-v2"
 NO_RANKER = "none"
@@ -27,7 +28,6 @@ RELEVANT = 0.5  # The least `long_score` of a passage that is not merely the nea
 PLAUSIBLE = 0.25  # The least at which it may have one.
 # A reader is sure of an answer that beats "no answer" by these log-odds. If it always answers, the score must do.
 SURE_MARGIN, SURE_SCORE = 3.0, 0.5
-CELL_WALL = re.compile(r" \| ")
 YES_NO_QUESTION = re.compile(
     r"(is|are|was|were|do|does|did|can|could|may|must|will|would|should|has|have)\b(?!.* or )", re.IGNORECASE
 )
@@ -115,7 +115,7 @@ def hits_of_spans(
     is a share of one softmax over "no answer" and the `listed` best spans of all passages, each held back by its rank.
     Only a reader that `knows_no_answer` can raise a passage, since one that does not finds an answer in any.
     """
-    spans = [_margins(each.passage, prediction) for each, prediction in zip(ranked, predictions, strict=True)]
+    spans = [_margins(question, each.passage, prediction) for each, prediction in zip(ranked, predictions, strict=True)]
     lags = [(each.rank - ranked[0].rank) / READER_WEIGHT for each in ranked]
     values = sorted((margin + lag for own, lag in zip(spans, lags, strict=True) for *_, margin in own), reverse=True)
     (total,) = log_sum_exp(np.array([-(threshold or 0), *values[:listed]]) / temperature, axis=0)
@@ -148,12 +148,11 @@ def sentences_around(passage: Passage, start: int, end: int) -> Span:
     return touched[0][0], touched[-1][1]
 
 
-def _margins(passage: Passage, prediction: Prediction) -> list[tuple[int, int, float]]:
+def _margins(question: str, passage: Passage, prediction: Prediction) -> list[tuple[int, int, float]]:
     """The spans as ranges of the passage's text. Those that start in its lead-in are left out."""
+    read = Excerpt(question, passage)
     spans = [span for span in prediction.spans if span.start >= len(passage.lead_in)]
-    return [
-        (passage.in_text(start), passage.in_text(end), score - prediction.null_score) for start, end, score in spans
-    ]
+    return [(read.in_text(start), read.in_text(end), score - prediction.null_score) for start, end, score in spans]
 
 
 def _long_score(rank: float, margin: float) -> float:

@@ -11,6 +11,7 @@ from ..data.examples import Span
 from ..text.index_terms import STOP_WORDS, index_terms
 from ..text.sections import Passage, sentences
 from .cascade import Hit, Ranker, sentences_around
+from .table_rows import is_row_in_doubt
 
 LEAST_RELEVANCE = -3.0  # The ranker's log-odds for a passage whose short answer stands out.
 NEEDS_EXPLAINING = re.compile(r"\b(why|how(?! (many|much|long|often|old|far|big|large)\b))\b", re.IGNORECASE)
@@ -41,6 +42,7 @@ def mark(
         }
         is_understood = not reads_only_english or bool(ENGLISH.search(f"{question} {hit.passage.text}"))
         is_sure = bool(hit.shorts) and hit.shorts[0].is_sure and hit.relevance >= LEAST_RELEVANCE
+        is_sure = is_sure and not is_row_in_doubt(question, hit.passage, hit.shorts[0].start - hit.passage.start)
         is_answer = is_sure and is_understood and swapped.isdisjoint(unknown) and not ASKS_FOR_STEPS.search(question)
         stands_out = not marked and hit.is_relevant and is_answer
         sentence = _best_sentences(question, hit, ranker) if hit.is_relevant else None

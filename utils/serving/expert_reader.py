@@ -11,6 +11,7 @@ from ..models.running import RunningModel
 from ..postprocess.decoding import Prediction, probabilities
 from ..postprocess.ensemble import Ensemble
 from ..search.cascade import Hit, RankedPassage, Result, hits_of_spans
+from ..search.table_rows import Excerpt
 from ..storage.logits import QuestionLogits
 from ..text.passages import PassageSize, with_best_passages
 from .requests import AnswerOptions
@@ -43,7 +44,7 @@ class ExpertReader:
 
     def read_passages(self, question: str, ranked: Sequence[RankedPassage], options: AnswerOptions) -> list[Hit]:
         """The last step of a search."""
-        examples = [Example("", question, each.passage.context) for each in ranked]
+        examples = [Example("", question, Excerpt(question, each.passage).context) for each in ranked]
         return hits_of_spans(
             question, ranked, self._predict(examples, options), *self._scoring(options), self.ensemble.abstains
         )

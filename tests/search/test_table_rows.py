@@ -1,0 +1,54 @@
+"""Which rows of a table the reader gets, and when a value from one may stand out."""
+
+import re
+
+import pytest
+
+from utils.search.table_rows import Excerpt, is_row_in_doubt
+from utils.text.document_files import document_of
+from utils.text.sections import Passage
+
+FARES = """Boats leave daily.
+
+| Route | Adult | Child |
+|--|--|--|
+| Skerry | 18 | 7 |
+| North Holm | 22 | 11 |
+| South Holm | 24 | 12 |
+
+Pay on board.
+
+    if late:
+        wait
+"""
+SKERRY, NORTH = "Route: Skerry | Adult: 18 | Child: 7", "Route: North Holm | Adult: 22 | Child: 11"
+SOUTH = "Route: South Holm | Adult: 24 | Child: 12"
+
+
+def passage_of(*headings):
+    document = document_of("a.md", f"Not in the passage.\n\n{FARES}")
+    return Passage(document, document.text.index("Boats"), len(document.text.rstrip()), headings)
+
+
+@pytest.mark.parametrize(
+    ("question", "heading", "rows", "singled_out"),
+    [
+        ("What is the child fare to Skerry?", "Fares", [SKERRY], [SKERRY]),
+        ("What does South Holm cost?", "Fares", [SOUTH], [SOUTH]),
+        ("Which route costs 22?", "Fares", [NORTH], [NORTH]),
+        ("What is the child fare to Holm?", "Fares", [NORTH, SOUTH], []),
+        ("Is Skerry cheaper than North Holm?", "Fares", [SKERRY, NORTH], []),
+        ("Where do I pay?", "Fares", ["Route | Adult | Child", SKERRY, NORTH, SOUTH], []),
+        ("What is the Skerry Line's fare to North Holm?", "Skerry Line", [NORTH], [NORTH]),
+    ],
+)
+def test_the_reader_gets_the_prose_and_the_rows_that_match_best(question, heading, rows, singled_out):
+    passage = passage_of(heading)
+    read = Excerpt(question, passage)
+    assert read.context == f"{heading}: Boats leave daily. {' '.join(rows)} Pay on board. if late: wait"
+    for word in re.compile(r"\S+").finditer(read.context, len(passage.lead_in)):
+        assert passage.text[read.in_text(word.start()) : read.in_text(word.end())] == word[0]
+    assert read.in_text(read.context.index(rows[-1])) == passage.text.index(rows[-1])
+    sure = [row for row in (SKERRY, NORTH, SOUTH) if not is_row_in_doubt(question, passage, passage.text.index(row))]
+    assert sure == singled_out
+    assert not is_row_in_doubt(question, passage, passage.text.index("board"))
