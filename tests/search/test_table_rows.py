@@ -6,7 +6,7 @@ import pytest
 
 from utils.search.table_rows import Excerpt, is_row_in_doubt
 from utils.text.document_files import document_of
-from utils.text.sections import Passage
+from utils.text.sections import Passage, sentences
 
 FARES = """Boats leave daily.
 
@@ -52,3 +52,34 @@ def test_the_reader_gets_the_prose_and_the_rows_that_match_best(question, headin
     sure = [row for row in (SKERRY, NORTH, SOUTH) if not is_row_in_doubt(question, passage, passage.text.index(row))]
     assert sure == singled_out
     assert not is_row_in_doubt(question, passage, passage.text.index("board"))
+
+
+@pytest.mark.parametrize(
+    ("name", "source", "row", "is_in_doubt"),
+    [
+        ("a.md", "Child\n\n- Skerry: 7 crowns\n- Holm: 11 crowns\n- Ansa: 9 crowns", "Holm: 11 crowns", False),
+        ("a.txt", "Child\nSkerry 7 crowns\nHolm 11 crowns\nAnsa 9 crowns", "Holm 11 crowns", False),
+        ("a.txt", "Child\nSkerry   18   7\nHolm     22   11\nAnsa     20   9", "Holm     22   11", True),
+    ],
+)
+def test_lists_of_values_and_tables_in_plain_text_have_rows_too(name, source, row, is_in_doubt):
+    document, question = document_of(name, source), "What is the child fare to Holm?"
+    passage = Passage(document, 0, len(document.text.rstrip()))
+    read, at = Excerpt(question, passage), passage.text.index(row)
+    assert read.context == f"Child {row}"
+    assert read.is_in_head(0) and not read.is_in_head(at)
+    assert is_row_in_doubt(question, passage, at) == is_in_doubt
+    assert (at, at + len(row)) in sentences(passage)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "In Holm the load rose (OR: 3.57, CI =\n1.30-9.82, P = 0.013) and in Ansa (OR: 5.71, 95%\nCI = 1.40-23.3) by 2",
+        "Holm was built in 1820 and\nAnsa was rebuilt in 1905,\nSkerry last of all in 1950.",
+        "Holm has 2 piers.\nAnsa has 3 piers.",
+    ],
+)
+def test_prose_with_numbers_is_read_whole(text):
+    passage = Passage(document_of("a.txt", text), 0, len(text))
+    assert Excerpt("What about Holm?", passage).context == text.replace("\n", " ")

@@ -14,8 +14,9 @@ from ..data.examples import Span
 from ..numerics import Floats, log_sum_exp, sigmoid
 from ..postprocess.decoding import Prediction
 from ..text.index_terms import index_terms, question_terms
+from ..text.rows import CELL_WALL
 from ..text.sections import Passage, line_ends, sentences
-from .table_rows import CELL_WALL, Excerpt
+from .table_rows import Excerpt
 
 DEFAULT_READER, DEFAULT_RANKER = "deepset/tinyroberta-squad2", "cross-encoder/ms-marco-MiniLM-L6-v2"
 NO_RANKER = "none"
@@ -149,10 +150,11 @@ def sentences_around(passage: Passage, start: int, end: int) -> Span:
 
 
 def _margins(question: str, passage: Passage, prediction: Prediction) -> list[tuple[int, int, float]]:
-    """The spans as ranges of the passage's text. Those that start in its lead-in are left out."""
+    """The spans as ranges of the passage's text. Those in its lead-in or a table's header are left out."""
     read = Excerpt(question, passage)
     spans = [span for span in prediction.spans if span.start >= len(passage.lead_in)]
-    return [(read.in_text(start), read.in_text(end), score - prediction.null_score) for start, end, score in spans]
+    placed = [(read.in_text(start), read.in_text(end), score - prediction.null_score) for start, end, score in spans]
+    return [span for span in placed if not read.is_in_head(span[0])]
 
 
 def _long_score(rank: float, margin: float) -> float:

@@ -1,19 +1,19 @@
-"""Which rows of a table a question is about.
+"""Which rows of a table, or of a list of values, a question is about.
 
 A reader that was trained on prose cannot tell where a row ends, and mostly answers from the row above the right one. So
 it skips a row if another has the same words of the question, and more. The passage is still shown whole.
 """
 
-import itertools
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from ..data.examples import Span
 from ..text.index_terms import index_terms, question_terms
+from ..text.rows import tables
 from ..text.sections import Passage
 
-CELL_WALL = re.compile(r" \| ")
+NUMBER = re.compile(r"\d+(?:[.,:/-]\d+)*")
 
 Table = Mapping[Span, set[str]]
 """The question's terms that each row has. A row is a range of the passage's text, with its line end."""
@@ -23,13 +23,15 @@ class Excerpt:
     """What a reader gets of a passage: its `context`, without the rows that the question is not about."""
 
     def __init__(self, question: str, passage: Passage) -> None:
-        self._unread = [
-            row
-            for table in _tables(question, passage)
-            for row, terms in table.items()
-            if any(terms < others for others in table.values())
-        ]
         text = passage.text
+        self._unread: list[Span] = []
+        self._heads: list[range] = []
+        for table in _tables(question, passage):
+            unread = [row for row, terms in table.items() if any(terms < others for others in table.values())]
+            self._unread += unread
+            if unread:
+                top = min(table)[0]
+                self._heads.append(range(max(text.rfind(stop, 0, top) for stop in ".:!?|") + 1, top))
         for start, end in reversed(self._unread):
             text = text[:start] + text[end:]
         self._rest = Passage(replace(passage.document, text=text), 0, len(text.rstrip()), passage.headings)
@@ -42,20 +44,28 @@ class Excerpt:
             offset += end - start if start <= offset else 0
         return offset
 
+    def is_in_head(self, offset: int) -> bool:
+        """Whether a place in the passage's text lies in the title or header above rows that the question is about."""
+        return any(offset in head for head in self._heads)
+
 
 def is_row_in_doubt(question: str, passage: Passage, offset: int) -> bool:
-    """Whether a place in the passage's text lies in a table's row that the question does not single out."""
+    """Whether a place in the passage's text lies in a row that the question does not single out.
+
+    A row with several numbers and no labels is in doubt too, since the reader would guess the column.
+    """
     for table in _tables(question, passage):
-        for row, terms in table.items():
-            if row[0] <= offset < row[1]:
-                return not all(others < terms for other, others in table.items() if other != row)
+        for (start, end), terms in table.items():
+            if start <= offset < end:
+                text = passage.text[start:end]
+                has_rival = not all(others < terms for row, others in table.items() if row != (start, end))
+                numbers = [number for number in NUMBER.findall(text) if number not in NUMBER.findall(question)]
+                return has_rival or (len(numbers) > 1 and ": " not in text)
     return False
 
 
 def _tables(question: str, passage: Passage) -> Iterator[Table]:
-    """A table is neighbouring lines with cells. The headings' words hold for every row, and tell none apart."""
-    terms = set(question_terms(question)) - set(index_terms(passage.lead_in))
-    lines = re.finditer(r".+\n?|\n", passage.text)
-    for has_cells, rows in itertools.groupby(lines, key=lambda line: bool(CELL_WALL.search(line[0]))):
-        if has_cells:
-            yield {row.span(): terms.intersection(index_terms(row[0])) for row in rows}
+    """The words of the headings are left out, since they hold for every row."""
+    terms, text = set(question_terms(question)) - set(index_terms(passage.lead_in)), passage.text
+    for rows in tables(text):
+        yield {(start, end): terms.intersection(index_terms(text[start:end])) for start, end in rows}

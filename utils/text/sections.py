@@ -13,6 +13,7 @@ from ..data.answer_spans import trim
 from ..data.examples import Span
 from .document import TERM_LEVEL, Document, Heading
 from .passages import ROUGH_TOKEN, PassageSize
+from .rows import tables
 
 LONGEST = 200  # Rough tokens.
 SPARE = 1.2  # A section that is only this much too long stays whole.
@@ -129,9 +130,11 @@ def _last_break(document: Document, earliest: int, middle: int, latest: int) -> 
 
 
 def line_ends(passage: Passage) -> list[int]:
-    """Where the lines of a passage's text end. Plain text is taken for wrapped, unless a list's item follows."""
+    """Where the lines of a passage's text end. Plain text is taken for wrapped, but for lists and rows."""
     ends = r"\n" if passage.document.block_end == "\n" else r"\n(?=\s*\n| *(?:[-*•]|\d\d?[.)]) |[\w ]{1,30}: )"
-    return [match.start() for match in re.finditer(ends, passage.text)]
+    edges = {edge for rows in tables(passage.text) for row in rows for edge in row}
+    around_rows = {match.start() for match in re.finditer("\n", passage.text) if match.end() in edges}
+    return sorted(around_rows.union(match.start() for match in re.finditer(ends, passage.text)))
 
 
 def sentences(passage: Passage) -> list[Span]:
