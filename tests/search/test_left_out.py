@@ -27,17 +27,17 @@ def names(index):
 def test_secrets_and_links_are_named_and_can_be_named_back_in(folder, caplog):
     usual, secrets = names(DocumentIndex(folder)), ["passwords.txt", "Credentials (1).txt", "secrets.md"]
     secrets += ["wifi-password.txt", "recovery_codes.txt"]
-    for name in [*secrets, "password-policy.md", "../outside/a.txt"]:
+    for name in [*secrets, "password-policy.md", "server_tokens.md", "../outside/a.txt"]:
         write_lines(folder / name, ["hunter2"])
     (folder / "deploy.txt").write_text(f"For the server:\n{KEY}")
     (folder / "keys.md").write_text("A key starts with `-----BEGIN RSA PRIVATE KEY-----`.")
     (folder / "file.txt").symlink_to(folder / "../outside/a.txt")
     (folder / "more").symlink_to(folder / "../outside")
     left_out = [*secrets, "deploy.txt", "file.txt", "more"]
-    assert names(DocumentIndex(folder)) == sorted([*usual, "password-policy.md", "keys.md"])
+    assert names(DocumentIndex(folder)) == sorted([*usual, "password-policy.md", "server_tokens.md", "keys.md"])
     assert [name for name in left_out if f"/e/{name}" not in caplog.text] == []
     caplog.clear()
-    assert len(DocumentIndex([folder, *(folder / name for name in left_out[:-1])])) == len(usual) + 9
+    assert len(DocumentIndex([folder, *(folder / name for name in left_out[:-1])])) == len(usual) + 10
     assert "like a secret" not in caplog.text
 
 

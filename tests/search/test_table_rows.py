@@ -67,7 +67,7 @@ def test_lists_of_values_and_tables_in_plain_text_have_rows_too(name, source, ro
     passage = Passage(document, 0, len(document.text.rstrip()))
     read, at = Excerpt(question, passage), passage.text.index(row)
     assert read.context == f"Child {row}"
-    assert read.is_in_head(0) and not read.is_in_head(at)
+    assert is_row_in_doubt(question, passage, passage.text.index("Child"))
     assert is_row_in_doubt(question, passage, at) == is_in_doubt
     assert (at, at + len(row)) in sentences(passage)
 
@@ -83,3 +83,17 @@ def test_lists_of_values_and_tables_in_plain_text_have_rows_too(name, source, ro
 def test_prose_with_numbers_is_read_whole(text):
     passage = Passage(document_of("a.txt", text), 0, len(text))
     assert Excerpt("What about Holm?", passage).context == text.replace("\n", " ")
+
+
+@pytest.mark.parametrize(
+    ("name", "source"),
+    [
+        ("a.txt", "Event: Summer party\nDate: 4 July\nVenue: Old Mill"),
+        ("a.html", "<html><table><tr><td>Event<td>Summer party<tr><td>Date<td>4 July<tr><td>Venue<td>Old Mill"),
+        ("a.md", "| Field | Value |\n|--|--|\n| Event | Summer party |\n| Date | 4 July |"),
+    ],
+)
+def test_a_form_is_read_whole_if_the_question_names_one_of_its_values(name, source):
+    document = document_of(name, source)
+    passage = Passage(document, 0, len(document.text.rstrip()))
+    assert Excerpt("When is the party?", passage).context == passage.context

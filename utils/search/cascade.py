@@ -150,11 +150,10 @@ def sentences_around(passage: Passage, start: int, end: int) -> Span:
 
 
 def _margins(question: str, passage: Passage, prediction: Prediction) -> list[tuple[int, int, float]]:
-    """The spans as ranges of the passage's text. Those in its lead-in or a table's header are left out."""
+    """The spans as ranges of the passage's text. Those that start in its lead-in are left out."""
     read = Excerpt(question, passage)
     spans = [span for span in prediction.spans if span.start >= len(passage.lead_in)]
-    placed = [(read.in_text(start), read.in_text(end), score - prediction.null_score) for start, end, score in spans]
-    return [span for span in placed if not read.is_in_head(span[0])]
+    return [(read.in_text(start), read.in_text(end), score - prediction.null_score) for start, end, score in spans]
 
 
 def _long_score(rank: float, margin: float) -> float:

@@ -16,11 +16,13 @@ from ..text.document_files import KINDS, SUFFIXES, suffix_of
 
 # Folders of version control and of dependencies, besides the hidden ones and any virtual environment.
 TOOLS = {"__MACOSX", "CVS", "_darcs", "node_modules", "bower_components", "site-packages", "__pycache__", "venv"}
+SECRET = r"(?:id_(?:rsa|dsa|ecdsa|ed25519)\w*|credentials?|secrets?|tokens?|passwords?|passwd|shadow|api[ _-]?keys?)"
+VERSION = r"(?:[ _()\d-]|copy|old|new|backup)*"
+# The names in the second half are also those of a manual's pages, such as server_tokens.md, so the suffix decides.
 SECRET_NAME = re.compile(
-    r"(?:(?:my|our|all|work|team|admin|root|wi-?fi|db|database|server|e?mail|bank|prod)[ _-]?)?"
-    r"(?:id_(?:rsa|dsa|ecdsa|ed25519)\w*|credentials?|secrets?|tokens?|passwords?|passwd|shadow|api[ _-]?keys?"
-    r"|logins|(?:recovery|backup)[ _-]?codes)"
-    r"(?:[ _()\d-]|copy|old|new|backup)*(?:\..*)?",
+    rf"(?:(?:my|our|wi-?fi|bank)[ _-]?)?{SECRET}{VERSION}(?:\..*)?"
+    rf"|(?:(?:all|work|team|admin|root|db|database|server|e?mail|prod)[ _-]?{SECRET}"
+    rf"|logins|(?:recovery|backup)[ _-]?codes){VERSION}(?:\.(?:txt|xlsx|docx))?",
     re.IGNORECASE,
 )
 # A manual may quote the first line of a key. A real one starts its file, or has its Base64 below.

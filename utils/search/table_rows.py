@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from ..data.examples import Span
 from ..text.index_terms import index_terms, question_terms
-from ..text.rows import tables
+from ..text.rows import CELL_WALL, tables
 from ..text.sections import Passage
 
 NUMBER = re.compile(r"\d+(?:[.,:/-]\d+)*")
@@ -24,14 +24,13 @@ class Excerpt:
 
     def __init__(self, question: str, passage: Passage) -> None:
         text = passage.text
-        self._unread: list[Span] = []
-        self._heads: list[range] = []
-        for table in _tables(question, passage):
-            unread = [row for row, terms in table.items() if any(terms < others for others in table.values())]
-            self._unread += unread
-            if unread:
-                top = min(table)[0]
-                self._heads.append(range(max(text.rfind(stop, 0, top) for stop in ".:!?|") + 1, top))
+        self._unread = [
+            row
+            for table in _tables(question, passage)
+            if not _may_be_form(table, text)
+            for row, terms in table.items()
+            if any(terms < others for others in table.values())
+        ]
         for start, end in reversed(self._unread):
             text = text[:start] + text[end:]
         self._rest = Passage(replace(passage.document, text=text), 0, len(text.rstrip()), passage.headings)
@@ -44,17 +43,28 @@ class Excerpt:
             offset += end - start if start <= offset else 0
         return offset
 
-    def is_in_head(self, offset: int) -> bool:
-        """Whether a place in the passage's text lies in the title or header above rows that the question is about."""
-        return any(offset in head for head in self._heads)
+
+def _may_be_form(table: Table, text: str) -> bool:
+    """Whether the question names a field's value. With "Event: Summer party", the answer may be in any other row."""
+    for (start, end), terms in table.items():
+        cells = CELL_WALL.split(text[start:end])
+        parts = cells if len(cells) > 1 else text[start:end].split(": ")
+        own = terms.difference(*(others for row, others in table.items() if row != (start, end)))
+        if len(parts) == 2 and own.intersection(index_terms(parts[1])):
+            return True
+    return False
 
 
 def is_row_in_doubt(question: str, passage: Passage, offset: int) -> bool:
     """Whether a place in the passage's text lies in a row that the question does not single out.
 
-    A row with several numbers and no labels is in doubt too, since the reader would guess the column.
+    A row with several numbers and no labels is in doubt too, since the reader would guess the column. So is a
+    table's title or header, which is what stands above it without a stop.
     """
     for table in _tables(question, passage):
+        top = min(table)[0]
+        if offset < top and not re.search(r"[.:!?|]", passage.text[offset:top]):
+            return True
         for (start, end), terms in table.items():
             if start <= offset < end:
                 text = passage.text[start:end]

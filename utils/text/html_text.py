@@ -5,7 +5,7 @@ import re
 from html.parser import HTMLParser
 
 from ..errors import InputError
-from .unseen_elements import unseen_selectors
+from .styles import page_styles
 from .visible_text import TextBuilder, VisibleText
 
 STARTS_AS_HTML = re.compile(
@@ -24,7 +24,7 @@ def is_html(text: str) -> bool:
 
 def parse_html(source: str, name: str = "the page", for_search: bool = False) -> VisibleText:
     """What a reader of the page sees, without its styles, scripts and navigation."""
-    builder = TextBuilder(for_search, bool(WIKI_CONTENT.search(source)), unseen_selectors(source))
+    builder = TextBuilder(for_search, bool(WIKI_CONTENT.search(source)), page_styles(source))
     try:
         add_html(builder, source, 0)
     except InputError as error:

@@ -12,7 +12,7 @@ from ..data.text_files import encoding_of
 from ..errors import some_of
 from .document import Document, document_of_parts
 from .html_text import add_html
-from .unseen_elements import unseen_selectors
+from .styles import page_styles
 from .visible_text import TextBuilder, VisibleText
 
 MESSAGE_START = re.compile(rb"^From \S+ [^\n]*\d\d:\d\d[^\n]*\n(?=[\w-]+:)", re.MULTILINE)
@@ -37,8 +37,8 @@ def read_mail(name: str, data: bytes) -> Document:
 
 def _visible(message: Any) -> VisibleText:
     bodies = [(part.get_content_subtype(), _decoded(part)) for part in _shown_parts(message)]
-    hidden = {name for kind, text in bodies if kind == "html" for name in unseen_selectors(text)}
-    builder = TextBuilder(for_search=True, unseen_selectors=hidden)
+    styles = page_styles("".join(text for kind, text in bodies if kind == "html"))
+    builder = TextBuilder(for_search=True, styles=styles)
     builder.line(str(message.get("Subject", "")), "h1")
     for header in filter(message.get, ("From", "To", "Cc", "Date")):
         builder.line(f"{header}: {message[header]}")

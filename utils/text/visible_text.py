@@ -5,7 +5,7 @@ Every format that has structure is read through here: HTML, Markdown, Word, slid
 
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -16,6 +16,7 @@ from .. import limits
 from ..data.examples import Span
 from ..errors import InputError
 from ..numerics import Ints
+from .styles import Styles
 from .table_layout import LONGEST_REPEAT, Cell, lead_ins
 from .unseen_elements import Attributes, is_unseen, names
 
@@ -110,11 +111,11 @@ class TextBuilder:
     """Takes a page's tags and text in order. `at`, `start` and `end` are places in the source, if there is one.
 
     `for_search` keeps the layout of code, adds the values of forms, and lays tables out as in table_layout.py.
-    QuesBELM's pages get their own layout, from the tags. Elements that match `unseen_selectors` are left out.
+    QuesBELM's pages get their own layout, from the tags. What `styles` hide or strike out is left out.
     """
 
-    def __init__(self, for_search: bool = False, is_wiki: bool = False, unseen_selectors: Collection[str] = ()) -> None:
-        self._for_search, self._is_wiki, self._unseen_selectors = for_search, is_wiki, unseen_selectors
+    def __init__(self, for_search: bool = False, is_wiki: bool = False, styles: Styles | None = None) -> None:
+        self._for_search, self._is_wiki, self._styles = for_search, is_wiki, styles or {}
         self._pieces: list[str] = []
         self._places: list[Span] = []  # Of each piece.
         self._inserted: dict[int, str] = {}  # What a table's layout puts before a piece.
@@ -181,7 +182,7 @@ class TextBuilder:
         is_page_footer = name == "footer" and not any(
             map(self._count.get, ("article", "section", "main", "blockquote"))
         )
-        skipped = parent.skipped or is_page_footer or is_unseen(name, attributes, self._unseen_selectors, self._is_wiki)
+        skipped = parent.skipped or is_page_footer or is_unseen(name, attributes, self._styles, self._is_wiki)
         if skipped and name in ("td", "th") and not parent.skipped:  # The cells after it must keep their columns.
             self.open(name, {key: attributes.get(key) for key in ("colspan", "rowspan")}, at)
             name = "span"
