@@ -30,7 +30,7 @@ from utils.models.windows import Windower
 from utils.training.arguments import read_flags, resolve_defaults, wanted_splits
 from utils.training.distilling import with_targets
 from utils.training.forecasts.dry_run import forecast_questions
-from utils.training.losses import DISTILLATION_LOSSES, choose_loss
+from utils.training.losses import DISTILLATION_LOSSES, choose_loss, usual_loss
 from utils.training.needs import check_disk
 from utils.training.preparing import load_starting_checkpoint, trainer_settings
 from utils.training.questions import cut_windows, load_questions, mixture_sampler, save_answers, score_questions
@@ -46,6 +46,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     args = resolve_defaults(given, DEFAULTS, FLAGS, wanted_splits(given, trains_unasked=True) | {"train"})
     if args.run.every_occurrence:
         raise InputError("--every_occurrence is not for distillation: the teacher says which occurrences count.")
+    if args.idea.augment:
+        raise InputError("An idea that augments is not for distillation: the teacher has labelled the unchanged text.")
 
     # 1. Load the teacher, the data and the student.
     runtime = Runtime(args.training.device, args.run.precision, args.model.trust_remote_code, args.model.cache_dir)
@@ -58,7 +60,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     windows = cut_windows(splits, Windower(checkpoint.tokenizer, args.windows), args)
     untaught = mixture_sampler(windows["train"], args)  # It has about the length of the real epoch.
     if args.run.dry_run:
-        forecast_questions(windows, untaught, checkpoint, args)
+        forecast_questions(windows, untaught, usual_loss, checkpoint, args)  # There are no soft labels yet.
         return
 
     with open_run("run_distill.py", args, splits, checkpoint, {"teacher": teacher.fingerprint}, teacher.names) as run:
@@ -76,8 +78,9 @@ def main(argv: Sequence[str] | None = None) -> None:
         teacher.unload()
 
         # 4. Train, or go on from where an earlier attempt stopped.
-        trainer = QuestionAnsweringTrainer(
-            **trainer_settings(checkpoint, args),
+        trainer_class = args.idea.trainer or QuestionAnsweringTrainer  # That of --idea is a subclass.
+        trainer = trainer_class(
+            **trainer_settings(checkpoint, args, taught),
             train_dataset=join_windows(taught),
             sampler=mixture_sampler(taught, args),
             loss=loss,

@@ -77,8 +77,9 @@ def load_model(args: StageArguments, for_pages: bool) -> Checkpoint:
 def train(run: Run, start: Checkpoint, windows: list[Windows], **method: Any) -> QuestionAnsweringTrainer:
     """Train, or go on from where an earlier attempt stopped. `method` is the sampler, the loss and the validation."""
     args = run.arguments
-    trainer = QuestionAnsweringTrainer(
-        **trainer_settings(start, args),
+    trainer_class = args.idea.trainer or QuestionAnsweringTrainer  # That of --idea is a subclass.
+    trainer = trainer_class(
+        **trainer_settings(start, args, windows),
         train_dataset=join_windows(windows),
         **method,
     )
@@ -102,7 +103,7 @@ def run_on_questions(args: StageArguments) -> None:
     windows = cut_windows(splits, Windower(checkpoint.tokenizer, args.windows), args)
     sampler = mixture_sampler(windows["train"], args)
     if args.run.dry_run:
-        forecast_questions(windows, sampler, checkpoint, args)
+        forecast_questions(windows, sampler, loss, checkpoint, args)
         return
 
     with open_run("run_expert.py", args, splits, checkpoint) as run:
@@ -133,7 +134,7 @@ def run_on_pages(args: StageArguments) -> None:
     windower = Windower(checkpoint.tokenizer, args.windows)
     shards = shard_pages(splits, rankers.selection, windower, args)
     if args.run.dry_run:
-        forecast_pages(splits, rankers, shards, checkpoint, args)
+        forecast_pages(splits, rankers, shards, loss, checkpoint, args)
         return
 
     with open_run("run_expert.py", args, splits, checkpoint, rankers.fingerprints) as run:

@@ -74,7 +74,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     windows = cut_windows(splits, Windower(checkpoint.tokenizer, args.windows), args)
     sampler = mixture_sampler(windows["train"], args)  # Each dataset gets its share of every batch.
     if args.run.dry_run:
-        forecast_questions(windows, sampler, checkpoint, args)
+        forecast_questions(windows, sampler, loss, checkpoint, args)
         return
 
     with open_run("run_multidataset.py", args, splits, checkpoint) as run:
@@ -83,8 +83,9 @@ def main(argv: Sequence[str] | None = None) -> None:
         check_disk(run, checkpoint.model, sampler, windows)
 
         # 3. Train, or go on from where an earlier attempt stopped.
-        trainer = QuestionAnsweringTrainer(
-            **trainer_settings(checkpoint, args),
+        trainer_class = args.idea.trainer or QuestionAnsweringTrainer  # That of --idea is a subclass.
+        trainer = trainer_class(
+            **trainer_settings(checkpoint, args, windows["train"]),
             train_dataset=join_windows(windows["train"]),
             sampler=sampler,
             loss=loss,

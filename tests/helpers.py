@@ -67,8 +67,8 @@ def two_ranks(*works):
     return [child.exitcode for child in children]
 
 
-def two_processes(script, **flags):
-    assert two_ranks(*[partial(script.main, command(**flags))] * 2) == [0, 0]
+def two_processes(script, *words, **flags):
+    assert two_ranks(*[partial(script.main, command(*words, **flags))] * 2) == [0, 0]
     assert load(flags["output_dir"] / "run.json")["hardware"]["processes"] == 2
 
 
@@ -184,3 +184,33 @@ def request(port, path, body=None, method="POST", **options):
     connection.request(method, path, json.dumps(body) if isinstance(body, dict | list) else body, **options)
     response = connection.getresponse()
     return response.status, json.loads(response.read())
+
+
+def trainer_of(checkpoint, folder, length=128, **options):
+    """A trainer that is ready for `training_step`, without a script."""
+    from transformers import TrainingArguments
+
+    from utils.models.model_flags import WindowArguments
+    from utils.models.windows import Windower
+    from utils.training.trainer import QuestionAnsweringTrainer
+
+    settings = {"model": checkpoint.model, "collator": checkpoint.collator(), "sampler": None, "validate": None}
+    settings["args"] = TrainingArguments(folder, use_cpu=True, per_device_eval_batch_size=3)
+    settings["windower"] = Windower(checkpoint.tokenizer, WindowArguments(length, 16))
+    trainer = QuestionAnsweringTrainer(**settings | options)
+    trainer.plan_steps()
+    trainer.current_gradient_accumulation_steps = 1
+    return trainer
+
+
+def step(trainer, batch):
+    """One training step on a collated batch, without the optimiser. Returns the loss."""
+    (batch,), _ = trainer.get_batch_samples(iter([batch]), 1, trainer.args.device)
+    return trainer.training_step(trainer.model, batch)
+
+
+def own_state(checkpoint):
+    """The user's weights in a checkpoint."""
+    from safetensors.torch import load_file
+
+    return {name: tensor for name, tensor in load_file(checkpoint / "own_state_0.safetensors").items() if "." in name}

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 import torch
 import victim
-from helpers import PAGES, ROOT, SAMPLE, SMALL, command, flat, forked, load, run, two_processes, write_lines
+from helpers import PAGES, ROOT, SAMPLE, SMALL, command, flat, forked, load, own_state, run, two_processes, write_lines
 from safetensors.torch import load_file
 from torch.nn import functional
 from transformers import AutoModelForQuestionAnswering
@@ -206,7 +206,7 @@ def mixture(tiny_model, tmp_path, monkeypatch):
 
 
 def weights(folder):
-    return load_file(folder / "model.safetensors") | load_file(folder / "checkpoint-4/loss.safetensors")
+    return load_file(folder / "model.safetensors") | own_state(folder / "checkpoint-4")
 
 
 def test_the_discriminator_and_the_head_get_the_same_weights_packed_split_and_resumed(mixture, tmp_path, monkeypatch):
@@ -225,7 +225,7 @@ def test_the_discriminator_and_the_head_get_the_same_weights_packed_split_and_re
     run(run_multidataset, **mixture, output_dir=tmp_path / "resumed")
     whole, *others = (weights(tmp_path / name) for name in ("whole", "packed", "split", "resumed"))
     torch.testing.assert_close(others, [whole] * 3)
-    halfway = load_file(tmp_path / "whole/checkpoint-2/loss.safetensors")
+    halfway = own_state(tmp_path / "whole/checkpoint-2")
     assert all((halfway[name] != whole[name]).any() for name in halfway) and "qa_outputs.gate.weight" in whole
     assert not any("discriminator" in name for name in load_file(tmp_path / "whole/model.safetensors"))
 

@@ -1,6 +1,7 @@
 """Colab, Kaggle, a Mac and Windows, each on a stand-in."""
 
 import io
+import itertools
 import os
 import shutil
 import subprocess
@@ -11,7 +12,7 @@ import huggingface_hub
 import pytest
 import torch
 import transformers
-from helpers import ENCODERS, PAGES, ROOT, SAMPLE, SMALL, flat, load, run, write_lines
+from helpers import ENCODERS, PAGES, ROOT, SAMPLE, SMALL, flat, load, run, step, write_lines
 from stand_ins import (
     OneDevice,
     cut_the_network,
@@ -65,11 +66,13 @@ KINDS = ["multidataset", "every_occurrence", "lora", "distill", "pages", "whole_
 
 
 @pytest.mark.parametrize(
-    ("kind", "family"), [*((kind, "bert") for kind in KINDS), *(("pages", family) for family in ENCODERS)]
+    ("kind", "family", "packing"),
+    [*((kind, "bert", "true") for kind in KINDS), *itertools.product(["pages"], ENCODERS, ["true", "false"])],
 )
-def test_a_step_stays_on_the_device_and_inference_reads_only_its_logits(stage, monkeypatch, kind, family):
+def test_a_step_stays_on_the_device_and_inference_reads_only_its_logits(stage, monkeypatch, kind, family, packing):
     def train(trainer, **_):
         batch, model = next(iter(trainer.get_train_dataloader())), trainer.model
+        trainer.plan_steps()
         windows = next(iter(trainer.eval_dataset))
         trainer.current_gradient_accumulation_steps = 1
         with monkeypatch.context() as patch:
@@ -79,7 +82,7 @@ def test_a_step_stays_on_the_device_and_inference_reads_only_its_logits(stage, m
                 if isinstance(counter, torch.Tensor):
                     vars(trainer)[name] = counter.to("meta")
             with OneDevice():
-                assert trainer.training_step(model, batch).is_meta
+                assert step(trainer, trainer._prepare_inputs(batch)).is_meta
                 assert copies == []
                 assert {weight.grad.is_meta for weight in model.parameters() if weight.grad is not None} == {True}
                 # On padded windows, transformers itself asks the device whether any token is masked.
@@ -90,7 +93,7 @@ def test_a_step_stays_on_the_device_and_inference_reads_only_its_logits(stage, m
 
     monkeypatch.setattr(QuestionAnsweringTrainer, "train", train)
     with pytest.raises(Stopped):
-        stage(kind, family, packing=True, max_piece_tokens=0, cheap_dropout=False, precision="fp32")
+        stage(kind, family, packing=packing, max_piece_tokens=0, cheap_dropout=False, precision="fp32")
 
 
 @pytest.mark.parametrize("kind", KINDS)

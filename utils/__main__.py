@@ -6,13 +6,12 @@ import sys
 from collections.abc import Callable
 from functools import partial
 from importlib import import_module
-from importlib.machinery import ModuleSpec
-from types import ModuleType
 from typing import Any
 
 from . import __version__
 from .command_line import next_command
 from .errors import run_script
+from .own_code import Alias
 
 STAGES = {
     "multidataset": "train one model on a mix of datasets",
@@ -37,27 +36,12 @@ USAGE = "usage: qa-experts COMMAND [--flag VALUE ...]\n\n" + "\n".join(
 )
 
 
-class UtilsAlias:
-    """An import hook under which `utils.X`, as the scripts write it, is this very package's X under any name."""
-
-    def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
-        """Claim `utils` and its modules."""
-        return ModuleSpec(name, self) if name.partition(".")[0] == "utils" else None  # type: ignore[arg-type]
-
-    def create_module(self, spec: ModuleSpec) -> None:
-        """Let Python make a placeholder."""
-
-    def exec_module(self, module: ModuleType) -> None:
-        """Put the package's own module in the placeholder's stead."""
-        sys.modules[module.__name__] = import_module(f"{__package__}{module.__name__.removeprefix('utils')}")
-
-
 def import_script(script: str, load: Callable[[str], Any] = import_module) -> Any:
     """A run_*.py script. Installed, it is loaded as if in a clone, and a user's own utils.py is left alone."""
     if __package__ == "utils":
         return load(script)
     users = {name: sys.modules.pop(name) for name in list(sys.modules) if name.partition(".")[0] == "utils"}
-    sys.meta_path.insert(0, alias := UtilsAlias())
+    sys.meta_path.insert(0, alias := Alias("utils"))
     try:
         return load(f"{__package__}.scripts.{script}")
     finally:

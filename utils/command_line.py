@@ -94,8 +94,7 @@ class Parser(argparse.ArgumentParser):
         argv = list(sys.argv[1:] if argv is None else argv)
         if {"--help_all", "--help-all"} & set(argv):  # The training scripts answer --help with fewer flags.
             argv = ["--help"]
-        has_file = argv and argv[0].lower().endswith((".json", ".yaml", ".yml")) and not argv[0].startswith("-")
-        from_file = self._flags_in(Path(argv.pop(0))) if has_file else []
+        from_file, argv = self.split_off_file(argv)
         # This pass also serves --help, while the defaults are still there.
         unknown = self.parse_known_args(from_file)[1] + self.parse_known_args(argv)[1]
         if unknown:
@@ -104,6 +103,12 @@ class Parser(argparse.ArgumentParser):
         for action in self._actions:
             action.default = argparse.SUPPRESS
         return vars(self.parse_args(from_file)) | vars(self.parse_args(argv))
+
+    def split_off_file(self, argv: Sequence[str]) -> tuple[list[str], list[str]]:
+        """The words that a file of flags stands for, if the first argument is one, and the other arguments."""
+        if argv and argv[0].lower().endswith((".json", ".yaml", ".yml")) and not argv[0].startswith("-"):
+            return self._flags_in(Path(argv[0])), list(argv[1:])
+        return [], list(argv)
 
     def _explain(self, word: str) -> str:
         flag = word.split("=")[0]

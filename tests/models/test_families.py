@@ -121,7 +121,7 @@ def test_label_smoothing_in_a_loss_stays_finite(training, monkeypatch):
         return torch.nn.functional.cross_entropy(logits.start, window["start_position"], label_smoothing=0.1)
 
     monkeypatch.setitem(losses.QUESTION_LOSSES, "smoothed", smoothed)
-    run(run_expert, **training, loss="smoothed", max_piece_tokens=0)
+    run(run_expert, **training, loss="smoothed")
     assert 1 < load(training["output_dir"] / "train_results.json")["train_loss"] < 5
 
 

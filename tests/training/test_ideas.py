@@ -6,7 +6,7 @@ from collections import Counter
 
 import pytest
 import torch
-from helpers import SAMPLE, SMALL, run
+from helpers import SAMPLE, SMALL, own_state, run
 from safetensors.torch import load_file
 from torch import nn
 from torch.nn import functional
@@ -56,10 +56,10 @@ def test_the_discriminators_gradient_is_that_of_a_plain_unpadded_computation(tra
         domain += functional.cross_entropy(discriminator(output.hidden_states[-1][:, 0]), batch["dataset"][[row]]) / 16
     of_model = torch.autograd.grad(span - 0.1 * domain, list(model.parameters()), retain_graph=True)
     torch.testing.assert_close(moved, dict(zip(dict(model.named_parameters()), of_model, strict=True)))
-    trained = load_file(tmp_path / "out/checkpoint-1/loss.safetensors")
+    trained = own_state(tmp_path / "out/checkpoint-1")
     for name, weight in discriminator.named_parameters():
         (gradient,) = torch.autograd.grad(domain, weight, retain_graph=True)
-        torch.testing.assert_close(weight - trained[f"discriminator.{name}"], gradient)
+        torch.testing.assert_close(weight - trained[f"loss.discriminator.{name}"], gradient)
 
 
 def test_each_layer_moves_by_its_own_rate(train):

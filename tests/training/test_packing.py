@@ -1,17 +1,19 @@
 """The training step that a GPU gets, run on the CPU: packed rows, batched losses, and no waiting for the device."""
 
 import copy
+import functools
 
 import numpy as np
 import pytest
 import torch
-from helpers import ENCODERS, SAMPLE, SMALL, load, run
+from helpers import ENCODERS, SAMPLE, SMALL, load, run, step, trainer_of
 from safetensors.torch import load_file
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
-from transformers import AutoConfig, AutoModelForQuestionAnswering, TrainerCallback, TrainingArguments
+from transformers import AutoConfig, AutoModelForQuestionAnswering, TrainerCallback
 
+import run_expert
 import run_multidataset
 from utils.data.examples import AnswerType, Example, QuestionSet
 from utils.data.formats import LayoutArguments
@@ -23,7 +25,7 @@ from utils.models.window_tables import join_windows, windows_in_memory
 from utils.models.windows import Windower
 from utils.training import losses
 from utils.training.sampling import MixtureSampler, training_pool
-from utils.training.trainer import QuestionAnsweringTrainer
+from utils.training.trainer import Parts, QuestionAnsweringTrainer
 
 
 def examples(kinds):
@@ -76,24 +78,28 @@ def plain_loss(name, model, row, with_types):
 @pytest.mark.parametrize(
     "names", [("span_loss", "every_occurrence_loss", "distillation_loss"), ("span_and_type_loss", "whole_page_loss")]
 )
-def test_packed_rows_have_the_loss_and_gradients_of_plain_windows(lively_model, tmp_path, family, names):
+def test_packed_rows_have_the_loss_and_gradients_of_plain_windows(lively_model, tmp_path, monkeypatch, family, names):
     for_pages = "whole_page_loss" in names
     checkpoint = load_checkpoint(ModelArguments(str(lively_model(family)), dropout=0.0), 256, True, for_pages)
     asked = QuestionSet("set", examples(list(AnswerType) if for_pages else [None] * 5))
     rows = list(windows_in_memory(asked, Windower(checkpoint.tokenizer, WindowArguments(256, 16))).rows)
     rows = [row | {"token_target": torch.randn(row["length"], 2).softmax(0).tolist()} for row in rows]
     model, collator, shapes = checkpoint.model, checkpoint.collator(every_occurrence=True), []
-    model.get_input_embeddings().register_forward_hook(lambda _, inputs, __: shapes.append(inputs[0].shape))
-    arguments = TrainingArguments(tmp_path, use_cpu=True)
+    embed = torch.nn.Embedding.forward
+
+    @functools.wraps(embed)  # A hook inside the encoder, or a `forward` of the user's, would turn packing off.
+    def watched(layer, ids):
+        shapes.extend([ids.shape] * (layer is model.get_input_embeddings()))
+        return embed(layer, ids)
+
+    monkeypatch.setattr(torch.nn.Embedding, "forward", watched)
     for name, tokens in zip(names, (0, 400, 0), strict=False):
         expected = torch.stack([plain_loss(name, model, row, collator.with_token_types) for row in rows]).mean()
         gradients = torch.autograd.grad(expected, list(model.parameters()))
-        method = {"sampler": None, "validate": None, "max_piece_tokens": tokens, "loss": getattr(losses, name)}
-        trainer = QuestionAnsweringTrainer(model=model, args=arguments, packing=True, **method)
-        trainer.current_gradient_accumulation_steps = 1
+        trainer = trainer_of(checkpoint, tmp_path, 256, packing=True, parts=Parts(tokens), loss=getattr(losses, name))
         model.zero_grad()
         shapes.clear()
-        torch.testing.assert_close(trainer.training_step(model, collator(rows)), expected, rtol=1e-4, atol=1e-5)
+        torch.testing.assert_close(step(trainer, collator(rows)), expected, rtol=1e-4, atol=1e-5)
         torch.testing.assert_close([weight.grad for weight in model.parameters()], gradients, rtol=1e-3, atol=1e-4)
         assert sum(shape[0] for shape in shapes) < len(rows)
 
@@ -107,12 +113,10 @@ def test_packed_rows_hold_in_fp16_with_a_scaled_loss(lively_model, tmp_path, fam
     )
     found = []
     for half in (False, True):
-        model, method = copy.deepcopy(checkpoint.model), {"sampler": None, "validate": None, "max_piece_tokens": 0}
-        trainer = QuestionAnsweringTrainer(
-            model=model, args=TrainingArguments(tmp_path, use_cpu=True), packing=half, **method
-        )
+        model = copy.deepcopy(checkpoint.model).train()
+        trainer = trainer_of(checkpoint, tmp_path, 256, model=model, packing=half)
         with torch.autocast("cpu", torch.float16, enabled=half):
-            loss = trainer.compute_loss(model, batch)
+            loss = trainer.compute_loss(model, trainer._laid_out(batch))
         (1024 * loss).backward()
         found.append((loss.item(), torch.cat([weight.grad.flatten() for weight in model.parameters()])))
     assert found[1][0] == pytest.approx(found[0][0], rel=0.01)
@@ -123,9 +127,9 @@ def test_rows_hold_each_window_once():
     random = np.random.default_rng(0)
     for count in (1, 2, 7, 32):
         lengths = random.integers(5, 600, size=count).tolist()
-        starts, rows, width = plan_rows(lengths)
+        starts, rows = plan_rows(lengths, width := 600)
         slots = np.concatenate([start + np.arange(length) for start, length in zip(starts, lengths, strict=True)])
-        assert len(set(slots)) == sum(lengths) and slots.max() < rows * width and width % 8 == 0
+        assert len(set(slots)) == sum(lengths) and slots.max() < rows * width
         assert (starts // width == (starts + lengths - 1) // width).all()
 
 
@@ -135,8 +139,8 @@ def test_the_papers_batches_compute_few_spare_tokens(real_data, tokenizer_of):
     windows = [windows_in_memory(questions, windower) for questions in sets]
     pools = [training_pool(each, 1.0, sum(map(len, windows[:number]))) for number, each in enumerate(windows)]
     lengths = np.array(join_windows(windows)["length"][:])[list(MixtureSampler(pools, np.full(3, 1 / 3), 0))][:3200]
-    plans = [plan_rows(batch.tolist()) for batch in lengths.reshape(-1, 16)]
-    assert sum(rows * width for _, rows, width in plans) / lengths.sum() < 1.15
+    rows = [plan_rows(batch.tolist(), 384)[1] for batch in lengths.reshape(-1, 16)]
+    assert 384 * sum(rows) / lengths.sum() < 1.15 and len(set(rows)) < 10
 
 
 @pytest.fixture
@@ -146,7 +150,8 @@ def training(tiny_model):
 
 
 @pytest.mark.parametrize(
-    "changes", [{}, {"max_piece_tokens": 512, "every_occurrence": True, "gradient_accumulation_steps": 2}]
+    "changes",
+    [{}, {"packing": "false"}, {"max_piece_tokens": 512, "every_occurrence": True, "gradient_accumulation_steps": 2}],
 )
 def test_a_step_reads_nothing_back_between_logs(training, tmp_path, monkeypatch, changes):
     """On a GPU, each of these calls would wait for all the work before it."""
@@ -197,7 +202,7 @@ def test_a_loss_that_is_wrongly_marked_as_batched_is_refused(monkeypatch):
 
     monkeypatch.setattr(losses, "BATCHED", {mean})
     with pytest.raises(InputError, match="a loss for each window"):
-        losses.window_losses(mean, torch.zeros(3, 5, 2), None, {})
+        losses.window_losses(mean, losses.WindowLogits(*torch.zeros(2, 3, 5), None), {})
 
 
 def test_running_out_of_memory_names_the_flags_that_keep_the_batch(training, tmp_path, monkeypatch):
@@ -216,3 +221,56 @@ def test_alberts_gelu_is_one_operation_with_the_same_result(lively_model):
     stock, ids = AutoModelForQuestionAnswering.from_pretrained(lively_model("albert")), torch.arange(40)[None]
     assert "NewGELU" in str(stock) and "NewGELU" not in str(ours)
     torch.testing.assert_close(ours(ids).start_logits, stock(ids).start_logits, rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize("family", ["roberta", "modernbert"])
+@pytest.mark.parametrize("change", ["hide", "pad", "embed", "join", "lengthen", "hook"])
+def test_no_code_of_the_users_can_tell_packed_from_padded(lively_model, tmp_path, family, change):
+    checkpoint = load_checkpoint(ModelArguments(str(lively_model(family)), dropout=0.0), 256, True)
+    asked = QuestionSet("set", examples([None] * 5))
+    rows = list(windows_in_memory(asked, Windower(checkpoint.tokenizer, WindowArguments(256, 16))).rows)
+    model, found = checkpoint.model.train(), []
+    if change == "hook":  # It mixes all the tokens of a row.
+        model.get_input_embeddings().register_forward_hook(lambda _, __, output: output + output.mean(1, keepdim=True))
+    for packing in (False, True):
+        trainer, batch = trainer_of(checkpoint, tmp_path, 256, packing=packing), checkpoint.collator()(rows)
+        batch["attention_mask"][:, 2] = int(change != "hide")
+        inputs = {name: column for name, column in trainer._laid_out(batch).items() if name.endswith(("ids", "mask"))}
+        if change == "pad":
+            inputs["input_ids"][:, 3] = model.config.pad_token_id
+        if change == "embed":
+            inputs["inputs_embeds"] = 2 * model.get_input_embeddings()(inputs.pop("input_ids"))
+        if change == "join":
+            inputs = {name: torch.cat([column.flip(0), column]) for name, column in inputs.items()}
+        if change == "lengthen":
+            inputs["attention_mask"].fill_(1)
+        found.append(model(**inputs, output_hidden_states=True).hidden_states)
+    torch.testing.assert_close(*found, rtol=1e-4, atol=1e-4)
+    with torch.no_grad():
+        stock = model.eval()(**inputs, output_hidden_states=True).hidden_states[-1]
+    torch.testing.assert_close(found[1][-1], stock * inputs["attention_mask"][..., None], rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("adapter", [{}, {"lora_rank": 2}], ids=["whole", "lora"])
+def test_compiling_makes_at_most_three_graphs_of_packed_rows(training, tmp_path, monkeypatch, adapter):
+    graphs, shapes, compile = [], [], torch.compile
+
+    def counting(graph, inputs):
+        graphs.append(graph)
+        return graph.forward
+
+    def counted(forward, **options):
+        compiled = compile(forward, **options | {"backend": counting, "fullgraph": True})
+        return lambda encoder, **inputs: shapes.append(inputs["input_ids"].shape) or compiled(encoder, **inputs)
+
+    torch._dynamo.reset()
+    monkeypatch.setattr(torch, "compile", counted)
+    flags = {name: value for name, value in training.items() if name not in ("packing", "max_piece_tokens")} | adapter
+    flags |= {"train_file": SAMPLE / "domains/train/diaries.jsonl", "max_steps": 50, "global_batch_size": 7}
+    flags |= {"do_train": True, "optim": "sgd", "learning_rate": 0.1}
+    run(run_expert, **flags, torch_compile=True, output_dir=tmp_path / "compiled")
+    assert 1 <= len(graphs) <= 3 and len(shapes) == 50 and len(set(shapes)) > 1
+    assert {width for _, width in shapes} == {200} and sum(rows for rows, _ in shapes) < 50 * 6
+    run(run_expert, **flags, output_dir=tmp_path / "eager")
+    torch.testing.assert_close(*(load_file(*tmp_path.glob(f"{name}/*.safetensors")) for name in ("compiled", "eager")))

@@ -5,8 +5,7 @@ import weakref
 import numpy as np
 import pytest
 import torch
-from helpers import ENCODERS
-from transformers import TrainingArguments
+from helpers import ENCODERS, step, trainer_of
 
 from utils.data.examples import Example, QuestionSet
 from utils.models import inference
@@ -17,7 +16,7 @@ from utils.models.window_tables import build_windows, windows_in_memory
 from utils.models.windows import Windower
 from utils.postprocess.combining import predict_dataset
 from utils.postprocess.decoding import DecodingArguments
-from utils.training.trainer import QuestionAnsweringTrainer
+from utils.training.trainer import Parts
 
 EXAMPLES = [
     Example(str(n), "Who won?", "so " * n + "Mira won.", ("Mira",), ((3 * n, 3 * n + 4),)) for n in (0, 150, 9, 70)
@@ -27,14 +26,7 @@ EXAMPLES = [
 @pytest.fixture(params=ENCODERS)
 def setting(request, tiny_model, tmp_path):
     checkpoint = load_checkpoint(ModelArguments(str(tiny_model(request.param)), dropout=0.0), 128, trains=True)
-    trainer = QuestionAnsweringTrainer(
-        model=checkpoint.model,
-        args=TrainingArguments(tmp_path, use_cpu=True, per_device_eval_batch_size=3),
-        data_collator=checkpoint.collator(),
-        sampler=None,
-        validate=None,
-        max_piece_tokens=256,
-    )
+    trainer = trainer_of(checkpoint, tmp_path, parts=Parts(256))
     return trainer, build_windows(
         QuestionSet("set", EXAMPLES), Windower(checkpoint.tokenizer, WindowArguments(128, 16))
     )
@@ -54,10 +46,9 @@ def test_a_step_has_the_loss_and_gradients_of_its_unpadded_windows(setting, max_
     trainer, windows = setting
     expected = torch.stack([stock_output(trainer, row).loss for row in windows.rows]).mean()
     gradients = torch.autograd.grad(expected, list(trainer.model.parameters()))
-    trainer.max_piece_tokens, trainer.current_gradient_accumulation_steps = max_piece_tokens, 1
-    torch.testing.assert_close(
-        trainer.training_step(trainer.model, trainer.data_collator(list(windows.rows))), expected
-    )
+    trainer.parts = Parts(max_piece_tokens)
+    trainer.plan_steps()
+    torch.testing.assert_close(step(trainer, trainer.data_collator(list(windows.rows))), expected)
     torch.testing.assert_close(
         [parameter.grad for parameter in trainer.model.parameters()], gradients, rtol=1e-5, atol=1e-5
     )
@@ -107,7 +98,7 @@ def test_logits_do_not_pile_up_on_the_device(tokenizer_of, monkeypatch):
         logits = torch.zeros(*batch["input_ids"].shape, 2).as_subclass(OnDevice)
         made.append(weakref.ref(logits))
         peaks[-1] = max(peaks[-1], sum(each().numel() for each in made if each() is not None))
-        return logits, None
+        return logits, None, None
 
     monkeypatch.setattr("utils.models.checkpoints.model_logits", forward)
     for count in (1000, 10_000):

@@ -34,7 +34,7 @@ from ..errors import (
     import_extra,
     logger,
 )
-from ..files import remove, write_json
+from ..files import file_hash, remove, write_json
 from ..models.model_flags import WindowArguments
 from ..pages.answered_pages import ThresholdArguments
 from ..pages.page_splits import PageArguments
@@ -304,6 +304,8 @@ def _inputs(arguments: SweepArguments) -> dict[str, str]:
             if flag.endswith("_file"):
                 with suppress(InputError):  # The stage says what is wrong with it.
                     found |= {str(each.location): source_fingerprint(each.location) for each in resolve_sources([word])}
+            elif flag == "idea" and Path(word).is_file():
+                found[word] = file_hash(Path(word))
             elif flag in MODEL_FLAGS and Path(word).is_dir():
                 found[word] = SavedRun.open(word, may_be_unfinished=True).fingerprint or weights_fingerprint(Path(word))
     return found

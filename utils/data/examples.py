@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from enum import IntEnum
 from functools import cached_property
 
+from ..errors import InputError
 from ..numerics import FOLDS
 from .near_copies import sketch
 from .normalization import search_terms
@@ -46,6 +47,35 @@ class Example:
     pieces: tuple[int, ...] = ()
     whole_page: bool = False
     passages: tuple[Span, ...] = ()
+
+
+def edit_context(example: Example, edits: Iterable[tuple[int, int, str]]) -> Example:
+    """The example with each (start, end, text) put in the place of those characters of its context.
+
+    The spans move along. An edit within a span changes the answer too, and one across a span's edge is an error.
+    Text that is inserted right before or after a span stays outside it.
+    """
+    ordered, context, done = sorted(edits, key=lambda edit: edit[:2]), [], 0
+    for start, end, text in ordered:
+        if not done <= start <= end <= len(example.context):
+            raise InputError(f"{example.id}: the edit of {start} to {end} overlaps another, or is outside the context.")
+        if any(start < edge < end for span in example.spans for edge in span):
+            raise InputError(f"{example.id}: the edit of {start} to {end} reaches across the edge of an answer.")
+        context += [example.context[done:start], text]
+        done = end
+    edited = "".join(context) + example.context[done:]
+
+    def moved(place: int, is_end: bool = False) -> int:
+        before = (edit for edit in ordered if edit[1] <= place and not (is_end and edit[0] == place))
+        return place + sum(len(text) - (end - start) for start, end, text in before)
+
+    spans = tuple((moved(start), moved(end, is_end=True)) for start, end in example.spans)
+    texts = [edited[start:end] for start, end in spans]
+    if not all(map(str.strip, texts)):
+        raise InputError(f"{example.id}: an edit removes the answer. To make it unanswerable, clear its spans first.")
+    is_same = texts == [example.context[start:end] for start, end in example.spans]
+    answers = example.answers if is_same else tuple(dict.fromkeys(texts))
+    return replace(example, context=edited, spans=spans, answers=answers, pieces=tuple(map(moved, example.pieces)))
 
 
 @dataclass(frozen=True)

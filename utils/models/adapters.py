@@ -37,7 +37,7 @@ def add_adapter(model: Any, rank: int, base: str, revision: str, fingerprint: st
     ]
     if not layers:
         raise InputError("--lora_rank finds no layer to adapt. Lower --freeze_layers.")
-    heads = [name for name, part in model.named_children() if part not in encoder and list(part.parameters())]
+    heads = [name for name, part in _outer_parts(model) if part not in encoder and list(part.parameters())]
     # With the task type QUESTION_ANS, peft would not pass the token types on to the model.
     adapted: Any = get_peft_model(
         model, LoraConfig(r=rank, lora_alpha=2 * rank, target_modules=layers, modules_to_save=heads)
@@ -46,6 +46,15 @@ def add_adapter(model: Any, rank: int, base: str, revision: str, fingerprint: st
     adapted.peft_config["default"].base_model_name_or_path = name
     adapted.adapter_base = {"name": name, "revision": revision, "weights_fingerprint": fingerprint}
     return adapted
+
+
+def _outer_parts(module: nn.Module) -> Iterator[tuple[str, nn.Module]]:
+    """A module's children. peft cannot wrap a list of modules, so its members stand in for it."""
+    for name, part in module.named_children():
+        if isinstance(part, nn.ModuleList | nn.ModuleDict):
+            yield from ((f"{name}.{inner}", member) for inner, member in _outer_parts(part))
+        else:
+            yield name, part
 
 
 def save_adapter(model: Any, folder: Path) -> None:

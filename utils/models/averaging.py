@@ -24,7 +24,7 @@ def check_can_average(first: Checkpoint, other: Checkpoint) -> None:
 
 
 def _obstacle(first: Checkpoint, other: Checkpoint) -> str | None:
-    if type(other.model) is not type(first.model):
+    if type(other.model).__name__ != type(first.model).__name__:
         return f"it is a {other.model.config.model_type} model, not a {first.model.config.model_type} one"
     if missing := first.missing + other.missing:
         return f"one lacks trained weights for {missing[0]}"

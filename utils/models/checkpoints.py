@@ -12,7 +12,7 @@ import torch
 import transformers
 from safetensors.torch import load_file
 from torch import Tensor, nn
-from transformers import AutoConfig, AutoModelForQuestionAnswering, AutoTokenizer
+from transformers import AutoConfig, AutoTokenizer
 from transformers.utils import cached_file
 
 from ..errors import DivergedError, InputError, first_line, is_out_of_memory, logger, some_of
@@ -45,6 +45,7 @@ from .inference import LogitsFunction
 from .int8 import PROBE, EvenedLinear, Int8Linear, quantize
 from .layers import freeze_lowest
 from .model_flags import ModelArguments
+from .own_model import OwnModel, model_class
 from .page_model import (
     HEAD,
     RELEVANCE,
@@ -97,11 +98,12 @@ def load_checkpoint(
     page_input: PageInput = "candidates",
     shared: dict[str, Checkpoint] | None = None,
     token: str | bool | None = None,
+    idea: OwnModel | None = None,
 ) -> Checkpoint:
     """Load and check a model. With `for_pages` it has an answer-type head; with None, if it was saved with one.
 
     A model that gains that head here reads pages as `page_input` says. An adapter is merged into its base, unless
-    `shared` is given, which then keeps one copy of each base for all of its adapters.
+    `shared` is given, which then keeps one copy of each base for all of its adapters. `idea` is the `Model` of --idea.
     """
     name = arguments.model_name_or_path
     SavedRun.open(name)  # It refuses a run that has not finished.
@@ -110,9 +112,8 @@ def load_checkpoint(
         raise InputError(f"--model_name_or_path {name}: no such directory.")
     where = hub_options(name, cache_dir=arguments.cache_dir, revision=arguments.model_revision, token=token)
     if folder := adapter_folder(name, where):
-        return _load_adapted(
-            replace(arguments, model_name_or_path=str(folder)), max_seq_length, trains, bool(for_pages), shared, token
-        )
+        of_adapter = replace(arguments, model_name_or_path=str(folder))
+        return _load_adapted(of_adapter, max_seq_length, trains, bool(for_pages), shared, token, idea)
     options: dict[str, Any] = {**where, "trust_remote_code": arguments.trust_remote_code}
     with loading(name):
         config = AutoConfig.from_pretrained(name, **options)
@@ -127,10 +128,11 @@ def load_checkpoint(
         for key, value in config.to_dict().items():
             if ("dropout" in key or key.endswith("pdrop")) and type(value) in (int, float):
                 setattr(config, key, arguments.dropout)
+    kind = model_class(name, config, idea, trains, arguments.trust_remote_code)
     with loading(name):
         # Weights stay in fp32 however they were saved; --precision only chooses the arithmetic.
         model, report = from_pretrained(
-            AutoModelForQuestionAnswering, name, config=config, dtype=torch.float32, output_loading_info=True, **options
+            kind, name, config=config, dtype=torch.float32, output_loading_info=True, **options
         )
         folder = Path(str(cached_file(name, "config.json", **where))).parent
     check_finite(model, name)
@@ -205,6 +207,7 @@ def _load_adapted(
     for_pages: bool,
     shared: dict[str, Checkpoint] | None,
     token: str | bool | None,
+    idea: OwnModel | None,
 ) -> Checkpoint:
     folder = Path(arguments.model_name_or_path)
     if for_pages:
@@ -212,7 +215,7 @@ def _load_adapted(
     name, revision, expected = base_of(folder)
     of_base = replace(arguments, model_name_or_path=name, model_revision=revision, freeze_layers=None)
     key = f"{name}@{revision}"
-    base = (shared or {}).get(key) or load_checkpoint(of_base, max_seq_length, trains=True, token=token)
+    base = (shared or {}).get(key) or load_checkpoint(of_base, max_seq_length, True, token=token, idea=idea)
     if expected not in (None, base.fingerprint):
         raise InputError(f"The weights of {name} have changed since the adapter {folder} was trained on them.")
     with loading(str(folder)):
@@ -251,7 +254,7 @@ def check_can_be_loaded_again(model: Any) -> None:
     if added := sorted(key for key in model.state_dict() if key not in known and not key.startswith((HEAD, RELEVANCE))):
         raise InputError(
             f"The weights {some_of(added)} are no part of {type(model).__name__}, and would be lost. "
-            "Put them into a loss or a head of your own, as in docs/extending.md."
+            "Put them into your idea's `Model`, or on its trainer if only training needs them: see docs/extending.md."
         )
 
 
@@ -333,15 +336,17 @@ def logits_function(model: nn.Module, device: torch.device | None) -> LogitsFunc
     @torch.no_grad()
     def logits_of(batch: Batch) -> tuple[Floats, Floats | None]:
         names = batch.keys() & {*MODEL_INPUTS, "answer_type"}
-        spans, types = model_logits(model, {name: torch.as_tensor(batch[name], device=device) for name in names})
+        spans, types, _ = model_logits(model, {name: torch.as_tensor(batch[name], device=device) for name in names})
         return spans.cpu().numpy(), None if types is None else types.cpu().numpy()
 
     return logits_of
 
 
-def model_logits(model: nn.Module, batch: Batch) -> tuple[Tensor, Tensor | None]:
-    """(windows, tokens, 2) start and end logits with -inf at padding, and for pages (windows, 5) type logits."""
+def model_logits(model: nn.Module, batch: Batch) -> tuple[Tensor, Tensor | None, Tensor | None]:
+    """(windows, tokens, 2) start and end logits with -inf at padding; for pages (windows, 5) type logits; and any
+    `loss` that the model returns. It is given no labels, so a stock model returns none.
+    """
     output = call_model(model, batch, output_hidden_states="answer_type" in batch)
     spans = torch.stack([output["start_logits"], output["end_logits"]], dim=-1).float()
     types = output["type_logits"].float() if "answer_type" in batch else None
-    return spans.masked_fill(batch["attention_mask"][..., None] == 0, -torch.inf), types
+    return spans.masked_fill(batch["attention_mask"][..., None] == 0, -torch.inf), types, output.get("loss")

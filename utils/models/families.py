@@ -24,10 +24,9 @@ def from_pretrained(kind: Any, name: Any, **options: Any) -> Any:
 
 def accepts_token_types(model: Any, tokenizer: Any) -> bool:
     """Whether the model has embeddings for token types, and the tokenizer's pair template gives it two."""
-    accepted = (
-        "token_type_ids"
-        in inspect.signature((model.get_base_model() if has_adapter(model) else model).forward).parameters
-    )
+    kind = type(model.get_base_model() if has_adapter(model) else model)
+    forwards = [vars(each)["forward"] for each in kind.__mro__ if "forward" in vars(each)]  # A subclass may pass it on.
+    accepted = any("token_type_ids" in inspect.signature(forward).parameters for forward in forwards)
     two_types = len(set(tokenizer.backend_tokenizer.encode("a", "b").type_ids)) > 1
     return accepted and two_types and getattr(model.config, "type_vocab_size", 2) > 1
 

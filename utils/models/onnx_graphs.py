@@ -30,7 +30,7 @@ class _Logits(nn.Module):
 
     def forward(self, inputs: dict[str, Tensor]) -> tuple[Tensor, ...]:
         """The span logits, and for pages the type logits."""
-        spans, types = model_logits(self.model, inputs | ({"answer_type": None} if self.for_pages else {}))
+        spans, types, _ = model_logits(self.model, inputs | ({"answer_type": None} if self.for_pages else {}))
         return (spans,) if types is None else (spans, types)
 
 

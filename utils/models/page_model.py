@@ -89,7 +89,7 @@ def _with_type_logits(model: Any, _: Any, inputs: dict[str, Any], output: Any) -
         if kind:
             evidence = getattr(model, RELEVANCE)(first_token) if kind == "relevance" else _span_margin(output, inputs)
             type_logits = type_logits + nn.functional.pad(evidence.expand(-1, AnswerType.NONE), (0, 1))
-    return {"start_logits": output.start_logits, "end_logits": output.end_logits, "type_logits": type_logits}
+    return {name: output[name] for name in output if name != "hidden_states"} | {"type_logits": type_logits}
 
 
 def _span_margin(output: Any, inputs: dict[str, Any]) -> Tensor:

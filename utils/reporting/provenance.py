@@ -66,13 +66,14 @@ def describe_run(run: SavedRun) -> str:
 
 def differing_flags(runs: Mapping[str, SavedRun]) -> list[Table]:
     """The flags in which the compared models differ, if any. A flag that a run's script lacks is blank there."""
-    flags = {name: run.flags for name, run in runs.items() if not run.members}
+    flags = {name: {**run.flags, **run.own_flags} for name, run in runs.items() if not run.members}
+    own_names = {flag for run in runs.values() for flag in run.own_flags}
     # A run that did not train still records a rate and steps, which would only mislead beside those that were used.
     flags = {name: own for name, own in flags.items() if own.get("do_train")} or flags
     rows = [["flag", *flags]]
     for flag in sorted({flag for own in flags.values() for flag in own} - UNINFORMATIVE):
         values = [_shown(own[flag]) if flag in own else "" for own in flags.values()]
-        if len(set(filter(None, values))) > 1:
+        if len(set(values if flag in own_names else filter(None, values))) > 1:
             rows.append([f"--{flag}", *values])
     return [Table("Flags that differ between the runs:", rows)] if len(rows) > 1 else []
 

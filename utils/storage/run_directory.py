@@ -19,6 +19,7 @@ from .run_files import (
     ADAPTER_FILES,
     CUT_SHORT,
     DONE,
+    IDEA,
     MODEL_FILES,
     PASSAGES,
     SAVED_MODEL,
@@ -30,12 +31,14 @@ from .run_files import (
 from .run_records import INCIDENTAL, RUN_FORMAT, read_record
 from .saved_run import SavedRun
 from .upgrades import Record
-from .versions import code_version, library_versions
+from .versions import code_version, library_versions, own_module_hashes
 
 RESULT_FOLDERS = ("eval", "predict", "scores")
 
 # These change no result either, but the hashes cover them.
 MAY_CHANGE = frozenset(["max_piece_tokens", "packing", "keep_checkpoints", "json", "trust_remote_code"])
+# These are paths, and what the files hold is among the inputs.
+OF_AN_IDEA = frozenset(["idea", "unlabelled_file"])
 # These say on which device a run works, or only repeat --precision.
 OF_THE_DEVICE = frozenset(["use_cpu", "dataloader_pin_memory", "bf16", "fp16", "tf32", "ddp_backend"])
 MAY_CHANGE_UNFINISHED = frozenset(["push_to_hub", "hub_model_id", "hub_revision", "hub_private_repo"])
@@ -74,6 +77,7 @@ class RunDirectory:
         self._reads, self._resumes = [source.resolve() for source in reads], resumes
         record = {"format_version": RUN_FORMAT, "stage": stage, "arguments": arguments, "inputs": inputs}
         record |= {"own_arguments": own_arguments or {}, "chosen": chosen, "files": files, "code": code_version()}
+        record["own_modules"] = own_module_hashes()
         self._record: Record = json.loads(json.dumps(record, default=str))
         self._lock = FileLock(path / ".lock", blocking=False)
         self._replaced: list[Path] = []
@@ -193,7 +197,8 @@ class RunDirectory:
 
     def _work_in(self, folder: Path) -> bool:
         """Whether the run in a folder has written anything that took time."""
-        return any(path.name != PASSAGES for path in matching(folder, read_record(folder).get("files", ())))
+        files = matching(folder, read_record(folder).get("files", ()))
+        return any(path.name not in (PASSAGES, IDEA) for path in files)
 
     def _check_nothing_is_lost(self, owned: Sequence[Path], has_record: bool) -> None:
         """Refuse if a file of the user's has a name that this run writes, or an input is among the earlier run's."""
@@ -216,7 +221,8 @@ class RunDirectory:
         if earlier["stage"] != self._record["stage"]:
             return f"it is from {earlier['stage']}"
         then, now = (record["arguments"] | record["own_arguments"] for record in (earlier, self._record))
-        ignored = INCIDENTAL | MAY_CHANGE | OF_THE_DEVICE | (set(earlier["chosen"]) & set(self._record["chosen"]))
+        ignored = INCIDENTAL | MAY_CHANGE | OF_AN_IDEA | OF_THE_DEVICE
+        ignored |= set(earlier["chosen"]) & set(self._record["chosen"])
         if not earlier["is_finished"]:  # Its remaining steps must have the size of those that it has taken.
             ignored = (ignored | MAY_CHANGE_UNFINISHED) - {"global_batch_size"}
         if then.get("global_batch_size") == now.get("global_batch_size"):
@@ -227,4 +233,11 @@ class RunDirectory:
         for name in {**earlier["inputs"], **self._record["inputs"]}:
             if earlier["inputs"].get(name) != self._record["inputs"].get(name):
                 return f"the input {name} has changed"
+        # The order decides each file's share and its place in a batch.
+        orders = [" ".join(record.get("datasets", {}).get("train", ())) for record in (earlier, self._record)]
+        if all(orders) and orders[0] != orders[1]:
+            return f"the order of the training files was {orders[0]} and is now {orders[1]}"
+        for name, fingerprint in self._record["own_modules"].items():
+            if earlier.get("own_modules", {}).get(name, fingerprint) != fingerprint:
+                return f"your module {name} has been edited"
         return None

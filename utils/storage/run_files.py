@@ -23,10 +23,13 @@ MODEL_FILES = (*WEIGHT_FILES, *TOKENIZER_FILES, "config.json")
 ADAPTER_WEIGHTS, ADAPTER_CONFIG, ADAPTER_BASE = "adapter_model.safetensors", "adapter_config.json", "adapter_base.json"
 ADAPTER_FILES = (ADAPTER_WEIGHTS, ADAPTER_CONFIG, ADAPTER_BASE)
 SAVED_MODEL = (*MODEL_FILES, "training_args.bin", "trainer_state.json", "train_results.json")
-LOSS_WEIGHTS = "loss.safetensors"
+OWN_STATE = "own_state_{}.safetensors"  # For each process.
+LOSS_WEIGHTS = "loss.safetensors"  # Version 0.4 had this in its place.
+IDEA = "idea.py"
 IN_A_CHECKPOINT = (
     *SAVED_MODEL,
     *ADAPTER_FILES,
+    OWN_STATE.format("*"),
     LOSS_WEIGHTS,
     "optimizer.pt",
     "scheduler.pt",

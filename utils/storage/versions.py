@@ -5,14 +5,13 @@ import platform
 import subprocess
 from contextlib import suppress
 from importlib import metadata
-from pathlib import Path
 
 from .. import __version__
 from ..data.examples import digest
 from ..files import file_hash
+from ..own_code import PACKAGE, own_modules
 
 LIBRARIES = ("torch", "transformers", "tokenizers", "datasets", "evaluate", "accelerate", "numpy", "pyarrow")
-PACKAGE = Path(__file__).resolve().parents[1]
 
 
 def library_versions() -> dict[str, str]:
@@ -32,3 +31,8 @@ def code_version() -> dict[str, str | None]:
             commit = subprocess.run(command, capture_output=True, text=True, check=True).stdout.strip()
     sources = [*PACKAGE.rglob("*.py"), *(root.glob("run_*.py") if is_clone else ())]
     return {"version": __version__, "commit": commit, "fingerprint": digest(map(file_hash, sorted(sources)))}
+
+
+def own_module_hashes() -> dict[str, str]:
+    """A hash of each module of the user's that this process has imported. Any of them may shape the result."""
+    return {name: digest([path.read_text("latin-1")]) for name, path in own_modules()}

@@ -1,17 +1,20 @@
 """The flags of the `Trainer` stages, and the defaults that depend on other flags."""
 
 import os
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, is_dataclass
+from functools import cached_property
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, cast
 
-import torch
 from transformers import HfArgumentParser, TrainingArguments
 
 from ..command_line import Arguments, Flags, Parser, all_flags, build
+from ..data.examples import QuestionSet
 from ..data.splits import FILE_FLAGS, DataArguments
+from ..data.unlabelled import read_passages
 from ..errors import InputError, logger
 from ..models.batching import CPU_MICRO_BATCH_TOKENS
 from ..models.hardware import check_has_kernels, choose_precision, on_cpu
@@ -33,14 +36,12 @@ from .flags import (
     RunArguments,
     SamplingArguments,
     TeacherArguments,
+    idea_named,
 )
 from .forecasts.costs import read_forecasts
+from .ideas import Idea, load_idea
 
 VALIDATIONS = 4
-# transformers has renamed this flag within the versions that the package allows.
-RECOMPUTING_FLAG = (
-    "activation_checkpointing" if hasattr(TrainingArguments, "activation_checkpointing") else "gradient_checkpointing"
-)
 # The paper's baseline moves windows of 512 tokens by about 128, and trains on one in fifty of those without an answer.
 WHOLE_PAGES = {"max_seq_length": 512, "doc_stride": 368, "empty_window_rate": 0.02}
 
@@ -64,6 +65,13 @@ class StageArguments:
     flags: Flags  # All of those by name, as run.json has them.
     own_flags: Flags  # Those of the groups that you have added to a script. No stage takes them for its own.
     chosen: Sequence[str]  # The flags whose values were left to the machine.
+    idea: Idea  # What --idea defines. It is empty without that flag.
+
+    @cached_property
+    def unlabelled(self) -> list[QuestionSet]:
+        """The passages of each --unlabelled_file, if the stage trains."""
+        sources = self.data.resolve(self.run.unlabelled_file, self.model.cache_dir) if self.training.do_train else []
+        return [read_passages(source) for source in sources]
 
     def group(self, dataclass: type[Arguments]) -> Arguments:
         """Any group of the script's FLAGS, such as one that you have added."""
@@ -98,9 +106,21 @@ def read_flags(
     description: str | None, defaults: Mapping[str, Any], own: Sequence[type], argv: Sequence[str] | None
 ) -> Flags:
     """The flags that the user gave. `defaults` are only shown by --help here; `resolve_defaults` applies them."""
-    parser = StageParser(description, dataclass_types=[*SHARED_FLAGS, *own, TrainingArguments])
+    named = idea_named(sys.argv[1:] if argv is None else argv)
+    idea, groups = load_idea(named) if named else Idea(), [*SHARED_FLAGS, *own, TrainingArguments]
+    # Those of the other scripts too, since a recipe gives the same idea to all of them.
+    taken = {flag.name for group in [*groups, *_groups().values()] for flag in fields(group)}
+    if clashes := [flag.name for flag in fields(idea.flags) if flag.name in taken]:
+        raise InputError(f"{named}: the scripts have a flag --{clashes[0]} already. Give yours another name.")
+    parser = StageParser(description, dataclass_types=[*groups, idea.flags])
     parser.set_defaults(**{**SHARED_DEFAULTS, **defaults})
-    return parser.given_flags(argv)
+    return parser.given_flags(argv) | {"loaded_idea": idea}
+
+
+def _groups() -> dict[str, type]:
+    """The dataclasses of our flags, by their names in `StageArguments`."""
+    groups = {group.name: cast(type, group.type) for group in fields(StageArguments) if is_dataclass(group.type)}
+    return {name: group for name, group in groups.items() if name not in ("training", "idea")}
 
 
 def splits_with_data(given: Flags) -> set[str]:
@@ -148,14 +168,15 @@ def resolve_defaults(
     given: Flags, defaults: Mapping[str, Any], own: Sequence[type], wanted: set[str]
 ) -> StageArguments:
     """Fill in what the user left out, for a stage that runs the `wanted` splits."""
-    groups = {group.name: cast(type, group.type) for group in fields(StageArguments) if is_dataclass(group.type)}
-    del groups["training"]
-    own_flags = all_flags(
-        [group for group in own if group not in (*groups.values(), ExpertArguments)], {**defaults, **given}
-    )
+    groups, idea = _groups(), given.get("loaded_idea", Idea())
+    added = [group for group in [*own, idea.flags] if group not in (*groups.values(), ExpertArguments)]
+    own_flags = all_flags(added, {**defaults, **given})
     flags = {name: value for name, value in {**SHARED_DEFAULTS, **defaults, **given}.items() if name not in own_flags}
-    asks_precision = given.get("precision", "auto") != "auto" or bool({"bf16", "fp16"} & set(given))
-    asks_batch = bool(given.get("global_batch_size")) and "per_device_train_batch_size" not in given
+    asked = {
+        "precision": given.get("precision", "auto") != "auto" or bool({"bf16", "fp16"} & set(given)),
+        "global_batch_size": bool(given.get("global_batch_size")) and "per_device_train_batch_size" not in given,
+        "max_piece_tokens": "max_piece_tokens" in given,
+    }
     if not flags.get("output_dir"):
         raise InputError("--output_dir is needed: the directory that this stage writes, such as runs/first.")
     if flags.get("forecast_dir"):  # No earlier stage has run, so the model that it starts from stands in for its own.
@@ -179,8 +200,9 @@ def resolve_defaults(
     flags |= _validation_defaults(flags)
     flags |= _hardware_defaults(flags)
     _check_trainer_flags(flags)
+    idea.check_is_used(flags)
     training = _training_arguments(flags)
-    if asks_batch:
+    if asked["global_batch_size"]:
         _share_out_batch(training, flags["global_batch_size"])
     flags["global_batch_size"] = global_batch_size(training) if training.do_train else None
     return StageArguments(
@@ -188,9 +210,8 @@ def resolve_defaults(
         training=training,
         flags=all_flags([*groups.values(), ExpertArguments], flags) | training.to_dict(),
         own_flags=own_flags,
-        chosen=[
-            name for name, asked in (("precision", asks_precision), ("global_batch_size", asks_batch)) if not asked
-        ],
+        chosen=[name for name in asked if not asked[name]],
+        idea=idea,
     )
 
 
@@ -247,7 +268,7 @@ def _hardware_defaults(flags: Flags) -> Flags:
         "bf16": precision == "bf16",
         "fp16": precision == "fp16",
         "max_piece_tokens": 0 if flags.get("pad_to_max_length") else micro_batch_tokens,
-        "packing": flags.get("packing", not cpu and torch.cuda.is_available()) and not flags.get("pad_to_max_length"),
+        "packing": False if flags.get("pad_to_max_length") else flags.get("packing"),
     }
 
 
@@ -256,6 +277,8 @@ def _check_adapter_flags(flags: Flags) -> None:
         raise InputError("--lora_rank needs --do_train. A saved adapter is read without it.")
     if flags.get("lora_rank") and (flags.get("average_with") or flags.get("merge_adapter")):
         raise InputError("An adapter needs a saved base. Run --average_with or --merge_adapter as a stage of its own.")
+    if flags.get("reinit_layers") and not flags["do_train"]:
+        raise InputError("--reinit_layers needs --do_train, since the fresh layers are random.")
     if flags.get("reinit_layers") and (flags.get("lora_rank") or flags.get("average_with")):
         raise InputError("--reinit_layers changes the starting weights, so it takes no --lora_rank or --average_with.")
     if flags.get("merge_adapter") and not is_adapter(Path(flags.get("model_name_or_path", ""))):
@@ -284,4 +307,4 @@ def _check_trainer_flags(flags: Flags) -> None:
     if flags.get("dataloader_num_workers"):
         logger.warning("--dataloader_num_workers has no effect: windows are tokenised ahead, and only need padding.")
     if flags.get("train_sampling_strategy", "random") != "random":
-        logger.warning("--train_sampling_strategy has no effect: batches are mixed by dataset, then split by length.")
+        logger.warning("--train_sampling_strategy has no effect: batches are mixed by dataset.")

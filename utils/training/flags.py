@@ -6,6 +6,7 @@ A flag is a field of a dataclass. Its `metadata` has its help, and `"main": True
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
+from importlib import import_module
 from typing import Any, Literal
 
 import numpy as np
@@ -157,15 +158,16 @@ class RunArguments:
     max_piece_tokens: int | None = field(
         default=None,
         metadata={
-            "help": "Run each batch as length-sorted micro-batches of at most this many tokens; 0 runs it whole. The "
-            "result is the same. Set or lower it if memory runs out. "
-            f"If not given: {CPU_MICRO_BATCH_TOKENS} on a CPU, 0 on a GPU."
+            "help": "Run each batch in parts of at most this many tokens; 0 runs it whole. Lower it if memory runs "
+            "out. The result is the same, and an idea for which it might not be is refused. If not given: 0 on a GPU "
+            f"or with code of your own, and else {CPU_MICRO_BATCH_TOKENS}."
         },
     )
     packing: bool | None = field(
         default=None,
         metadata={
-            "help": "Train on rows of several windows each. The result is the same. If not given, only with CUDA."
+            "help": "Train on rows of several windows each. The result is the same. If not given: with CUDA, and on a "
+            "CPU if a batch runs whole."
         },
     )
     keep_checkpoints: bool = field(
@@ -196,8 +198,17 @@ class RunArguments:
         default=False,
         metadata={"help": "The training files are from the test domains, so mark the scores, also of later models."},
     )
+    idea: str | None = field(
+        default=None,
+        metadata={"main": True, "help": "A Python file that changes the training, such as those in recipes/ideas/."},
+    )
+    unlabelled_file: list[str] = field(
+        default_factory=list,
+        metadata={"help": "Passages for an idea: data files, whose questions are ignored, or .txt and .md files."},
+    )
     loss: str | None = field(
-        default=None, metadata={"help": "A name in utils/training/losses.py. If not given, the paper's."}
+        default=None,
+        metadata={"help": "A name in utils/training/losses.py, or your idea's. If not given, the paper's."},
     )
     layer_decay: float = field(
         default=1.0, metadata={"help": "Each layer's learning rate is this times that of the one above, such as 0.8."}
@@ -218,11 +229,23 @@ class RunArguments:
 SHARED_FLAGS = [ModelArguments, DataArguments, WindowArguments, DecodingArguments, RunArguments]
 
 
+def idea_named(argv: Sequence[str]) -> str | None:
+    """The file of --idea, also from a file of flags. It has flags of its own, so it is needed before the others."""
+    parser = Parser(None, add_help=False)
+    parser.add_argument("--idea", action="append", default=[])
+    given = parser.parse_known_args(argv)[0].idea
+    if len(set(given)) > 1:
+        raise InputError("--idea takes one file. To try ideas together, write one that imports the others.")
+    return next(iter(given or parser.parse_known_args(parser.split_off_file(argv)[0])[0].idea), None)
+
+
 def exit_if_help(description: str | None, defaults: Mapping[str, Any], own: Sequence[type]) -> None:
     """If --help is among the flags, show the main ones and exit. Of a group that marks none as main, it shows all."""
     if not {"-h", "--help"} & set(sys.argv[1:]):
         return
     parser = Parser(description, add_help=False, epilog="--help_all has every flag, with those of TrainingArguments.")
+    if named := idea_named(sys.argv[1:]):  # Only an idea's flags are worth the slow imports.
+        run_script(lambda: parser.add_fields(fields(import_module(".ideas", __package__).load_idea(named).flags)))
     for group in [*SHARED_FLAGS, *own]:
         parser.add_fields([flag for flag in fields(group) if flag.metadata.get("main")] or fields(group))
     for name, text in TRAINER_FLAGS.items():

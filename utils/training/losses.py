@@ -3,10 +3,11 @@
 A loss of your own is that of one window. It gets the window's logits and its columns, such as `start_position`, all
 without padding, so it cannot depend on what else is in the batch. The `Trainer` takes the mean over a batch's windows.
 
-The losses here are also marked `@batched`. They then get a whole batch at once, which a GPU needs: each tensor has a
-row for each window, logits are -inf at padding, and the result has a loss for each window.
+A loss that is marked `@batched` gets the whole batch at once, which a GPU needs: each tensor has a row for each window,
+logits are -inf at padding, and the result has a loss for each window. A loss that is a class may have weights.
 
-A loss that is a class, as `AdversarialLoss` is, also gets the hidden states, and may have weights of its own.
+The losses here are also marked `@separable`: no window's loss depends on another window, so a batch may be run in
+parts. **If you edit one so that this no longer holds, take that mark off.**
 """
 
 from collections.abc import Callable
@@ -22,18 +23,20 @@ from ..models.batching import Batch, lengths_of, take_windows
 
 
 class WindowLogits(NamedTuple):
-    """What a model gave for one window."""
+    """What a model gave for one window. For a batch, each tensor has a row for each window."""
 
     start: Tensor  # (tokens,)
     end: Tensor  # (tokens,)
     answer_type: Tensor | None  # (5,), for a page's candidate
-    states: Any = None  # (tokens, hidden size) from the encoder's last layer, for a loss that is a class
+    states: Any = None  # (tokens, hidden size) from the encoder's last layer, in training
+    loss: Tensor | None = None  # A term for the whole batch, if the model has returned one
 
 
 Loss = Callable[[WindowLogits, Batch], Tensor]
 
 
 BATCHED: set[object] = set()
+SEPARABLE: set[object] = set()
 Marked = TypeVar("Marked")
 
 
@@ -43,7 +46,19 @@ def batched(loss: Marked) -> Marked:
     return loss
 
 
+def separable(loss: Marked) -> Marked:
+    """Promise that a loss treats each window on its own, and keeps no state. Only then is a batch run in parts."""
+    SEPARABLE.add(loss)
+    return loss
+
+
+def has_mark(loss: object, marks: set[object]) -> bool:
+    """Whether a loss, or the class that it was built from, is among the BATCHED or the SEPARABLE ones."""
+    return loss in marks or type(loss) in marks
+
+
 @batched
+@separable
 def span_loss(logits: WindowLogits, window: Batch) -> Tensor:
     """-(log p_start(i) + log p_end(j)) / 2 for the gold span (i, j). Without one, both are the classification token."""
     start = functional.cross_entropy(logits.start, window["start_position"], reduction="none")
@@ -52,6 +67,7 @@ def span_loss(logits: WindowLogits, window: Batch) -> Tensor:
 
 
 @batched
+@separable
 def every_occurrence_loss(logits: WindowLogits, window: Batch) -> Tensor:
     """-log(sum of p_start(i) * p_end(j) over the window's gold spans (i, j)) / 2. A span of -1 is padding."""
     starts, ends = window["targets"].clamp(min=0).unbind(dim=-1)
@@ -60,6 +76,7 @@ def every_occurrence_loss(logits: WindowLogits, window: Batch) -> Tensor:
 
 
 @batched
+@separable
 def distillation_loss(logits: WindowLogits, window: Batch) -> Tensor:
     """-sum over tokens t of (q_start(t) log p_start(t) + q_end(t) log p_end(t)) / 2, for the target q.
 
@@ -72,6 +89,7 @@ def distillation_loss(logits: WindowLogits, window: Batch) -> Tensor:
 
 
 @batched
+@separable
 def span_and_type_loss(logits: WindowLogits, window: Batch) -> Tensor:
     """QuesBELM's: -log p(type) - log p_start(i) - log p_end(j), the last two only if the window has the short span."""
     has_span = window["answer_type"] == AnswerType.SHORT
@@ -80,6 +98,7 @@ def span_and_type_loss(logits: WindowLogits, window: Batch) -> Tensor:
 
 
 @batched
+@separable
 def whole_page_loss(logits: WindowLogits, window: Batch) -> Tensor:
     """The paper's baseline: all three terms in every window, so one without an answer points at [CLS]."""
     type_loss = functional.cross_entropy(cast(Tensor, logits.answer_type), window["answer_type"], reduction="none")
@@ -87,6 +106,7 @@ def whole_page_loss(logits: WindowLogits, window: Batch) -> Tensor:
 
 
 @batched
+@separable
 def usual_loss(logits: WindowLogits, window: Batch) -> Tensor:
     """Whichever of the losses above fits the window's columns."""
     if "targets" in window:
@@ -95,6 +115,7 @@ def usual_loss(logits: WindowLogits, window: Batch) -> Tensor:
 
 
 @batched
+@separable
 class AdversarialLoss(nn.Module):
     """The usual loss, and that of a discriminator which tells a window's dataset from its first token's state.
 
@@ -138,21 +159,22 @@ def choose_loss(name: str | None, losses: LossTable, config: Any, datasets: int)
     return loss(config, datasets) if datasets else usual_loss
 
 
-def window_losses(
-    loss: Loss, spans: Tensor, types: Tensor | None, batch: Batch, states: Tensor | None = None
-) -> Tensor:
+def window_losses(loss: Loss, logits: WindowLogits, batch: Batch) -> Tensor:
     """(windows,) losses, from a padded batch and what the model gave for it."""
-    if loss in BATCHED or type(loss) in BATCHED:
-        found = loss(WindowLogits(spans[..., 0], spans[..., 1], types, states), batch)
-        if found.shape != spans.shape[:1]:
+    if has_mark(loss, BATCHED):
+        found = loss(logits, batch)
+        if found.shape != logits.start.shape[:1]:
             raise InputError(
                 "A loss that is marked @batched must give a loss for each window. Take the mark off yours."
             )
         return found
     losses = []
     for row, length in enumerate(lengths_of(batch)):
-        own = None if types is None else types[row], None if states is None else states[row, :length]
-        losses.append(
-            loss(WindowLogits(spans[row, :length, 0], spans[row, :length, 1], *own), take_windows(batch, row, length))
+        own = WindowLogits(
+            logits.start[row, :length],
+            logits.end[row, :length],
+            None if logits.answer_type is None else logits.answer_type[row],
+            None if logits.states is None else logits.states[row, :length],
         )
+        losses.append(loss(own, take_windows(batch, row, length)))
     return torch.stack(losses)

@@ -15,11 +15,14 @@ from ..models.adapters import add_adapter
 from ..models.checkpoints import Checkpoint, load_checkpoint
 from ..models.hardware import keep_freed_memory, use_every_core
 from ..models.layers import own_layers, reinitialize_top
+from ..models.own_model import check_base_has_model
 from ..models.window_tables import Windows, build_windows
 from ..models.windows import Windower
 from ..storage.definitions import abstains
 from ..storage.upgrades import page_input_of, upgrade_inputs, was_begun_by_version_0_1
-from .arguments import RECOMPUTING_FLAG, StageArguments
+from .arguments import StageArguments
+from .augmenting import Augmenter
+from .trainer import RECOMPUTING_FLAG, Parts
 
 
 def _set_up_process(arguments: StageArguments) -> None:
@@ -49,6 +52,7 @@ def load_starting_checkpoint(arguments: StageArguments, for_pages: bool = False,
         training.do_train,
         with_head,
         "bare" if is_old else arguments.pages.page_input or "candidates",
+        idea=arguments.idea.model,
     )
     if is_old:  # It goes on as it began.
         upgrade_inputs(checkpoint.model.config, checkpoint.tokenizer)
@@ -67,6 +71,7 @@ def load_starting_checkpoint(arguments: StageArguments, for_pages: bool = False,
     if training.do_train and arguments.run.reinit_layers:
         reinitialize_top(checkpoint.model, arguments.run.reinit_layers)
     if rank := arguments.adapters.lora_rank:
+        check_base_has_model(checkpoint.folder, arguments.idea.model)
         adapted = add_adapter(checkpoint.model, rank, name, arguments.model.model_revision, checkpoint.fingerprint)
         return replace(checkpoint, model=adapted)
     return checkpoint
@@ -114,16 +119,30 @@ def cached_windows(questions: QuestionSet, windower: Windower, arguments: StageA
     )
 
 
-def trainer_settings(checkpoint: Checkpoint, arguments: StageArguments) -> dict[str, Any]:
-    """The arguments of the `Trainer` that are alike in every stage: the model, its batches, and the fast path."""
-    length = arguments.windows.max_seq_length if arguments.run.pad_to_max_length else None
+def trainer_settings(checkpoint: Checkpoint, arguments: StageArguments, windows: Sequence[Windows]) -> dict[str, Any]:
+    """The arguments of the `Trainer` that are alike in every stage. `windows` are those that it trains on."""
+    run, idea, device = arguments.run, arguments.idea, arguments.training.device
+    length = arguments.windows.max_seq_length if run.pad_to_max_length else None
+    collator = checkpoint.collator(length, run.every_occurrence, device)
+    windower = Windower(checkpoint.tokenizer, arguments.windows)
     return {
         "model": checkpoint.model,
         "processing_class": checkpoint.tokenizer,
         "args": arguments.training,
-        "data_collator": checkpoint.collator(length, arguments.run.every_occurrence, arguments.training.device),
-        "max_piece_tokens": arguments.run.max_piece_tokens or 0,
-        "cheap_dropout": arguments.run.cheap_dropout,
-        "packing": bool(arguments.run.packing),
-        "layer_decay": arguments.run.layer_decay,
+        "collator": collator,
+        # An idea's batches are padded alike on every device.
+        "data_collator": checkpoint.collator(length, run.every_occurrence) if run.idea else collator,
+        "windower": windower,
+        "parts": Parts(
+            run.max_piece_tokens or 0,
+            is_asked="max_piece_tokens" not in arguments.chosen,
+            is_shared_out="global_batch_size" not in arguments.chosen,
+        ),
+        "cheap_dropout": run.cheap_dropout,
+        "packing": run.packing,
+        "layer_decay": run.layer_decay,
+        "flags": arguments.group(idea.flags),
+        "datasets": [each.questions.name for each in windows],
+        "unlabelled": [example.context for passages in arguments.unlabelled for example in passages.examples],
+        "augmenter": idea.augment and Augmenter(idea.augment, arguments.group(idea.flags), windows, windower),
     }

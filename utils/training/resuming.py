@@ -1,22 +1,25 @@
 """Let a run be stopped at any moment, and go on to the same weights."""
 
+import json
 import signal
 import threading
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from accelerate.utils import broadcast_object_list
 from safetensors import SafetensorError, safe_open
 from transformers import TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 
-from ..errors import logger
+from ..errors import InputError, logger
 from ..files import flush_to_disk, write_json
 from ..models.checkpoints import restore_weights
+from ..storage.lineage import run_folder
 from ..storage.run_files import (
     ADAPTER_FILES,
     MODEL_FILES,
@@ -26,10 +29,15 @@ from ..storage.run_files import (
     weight_files,
     weights_fingerprint,
 )
+from ..storage.saved_run import SavedRun
+from .arguments import StageArguments
 from .trainer import QuestionAnsweringTrainer
 
 TRAINED = "train_results.json"  # Written once the final weights are whole.
 STATE = "trainer_state.json"
+# The flags that a checkpoint's state depends on, or would override.
+IN_THE_STATE = """loss layer_decay learning_rate weight_decay adam_beta1 adam_beta2 adam_epsilon optim freeze_layers
+    reinit_layers lora_rank""".split()  # noqa: SIM905
 
 
 @dataclass(frozen=True)
@@ -61,6 +69,22 @@ def find_progress(model: Any, training: TrainingArguments, directory: Path) -> P
     return Progress(final_state=state)  # From this checkpoint, Trainer would take one step too many.
 
 
+def check_goes_on_alike(checkpoint: str, arguments: StageArguments, inputs: Mapping[str, str]) -> None:
+    """Refuse a --resume_from_checkpoint whose state is that of another objective or another optimiser."""
+    earlier = SavedRun.open(run_folder(checkpoint), may_be_unfinished=True)
+    now = json.loads(json.dumps(arguments.flags | arguments.own_flags))
+    then = {name: earlier.flags[name] for name in IN_THE_STATE if name in earlier.flags} | dict(earlier.own_flags)
+    changed = [name for name, value in then.items() if now.get(name, value) != value]
+    changes = [f"--{name} was {then[name]} and is now {now[name]}" for name in changed]
+    if earlier.stage and earlier.inputs.get("--idea") != inputs.get("--idea"):
+        changes.append("--idea has changed")
+    if changes:
+        raise InputError(
+            f"--resume_from_checkpoint {checkpoint} cannot go on in another way: {changes[0]}. "
+            "To start from its weights alone, give it as --model_name_or_path."
+        )
+
+
 def save_trained(trainer: QuestionAnsweringTrainer, directory: Path) -> str:
     """Save the state and the weights, then the figures that mark training as done. Returns the fingerprint."""
     state = trainer.state
@@ -71,6 +95,8 @@ def save_trained(trainer: QuestionAnsweringTrainer, directory: Path) -> str:
     if trainer.is_world_process_zero():
         summary = next((entry for entry in reversed(state.log_history) if "train_loss" in entry), {})
         results = {key: summary[key] for key in summary if key != "step"}
+        if len(trainer.step_starts) > 1:  # The median leaves out validations, checkpoints and earlier attempts.
+            results["seconds_a_step"] = round(float(np.median(np.diff(trainer.step_starts))), 4)
         skipped = sum(entry.get("skipped_steps", 0) for entry in state.log_history)
         write_json(directory / TRAINED, results | {"epoch": state.epoch, "skipped_steps": skipped})
     return fingerprint
@@ -91,6 +117,8 @@ class StopOnSigterm(TrainerCallback):
 
     Trainer's own --enable_jit_checkpoint may save in the middle of a step, and then ends as if training were done.
     """
+
+    is_saved = False  # A checkpoint keeps the state of other callbacks. This one would stop the run again.
 
     def __init__(self, trainer: QuestionAnsweringTrainer) -> None:
         self.trainer = trainer

@@ -1,11 +1,12 @@
 """The order in which training sees the windows of several datasets."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from ..errors import InputError
 from ..models.window_tables import Windows
 from ..numerics import Ints
 
@@ -110,6 +111,27 @@ class MixtureSampler:
         passes = range(first_pass, first_pass + math.ceil((skipped + count) / len(pool)))
         order = np.concatenate([pool.one_pass(i, np.random.default_rng([self.seed, number, i])) for i in passes])
         return order[skipped : skipped + count]
+
+
+@dataclass(frozen=True)
+class Reordered:
+    """A sampler whose epochs pass through a function, such as an idea's curriculum."""
+
+    sampler: MixtureSampler
+    order: Callable[[Ints], Ints]
+
+    def __len__(self) -> int:
+        return len(self.sampler)
+
+    def set_epoch(self, epoch: int) -> None:
+        """Choose the epoch whose order is given next."""
+        self.sampler.set_epoch(epoch)
+
+    def __iter__(self) -> Iterator[int]:
+        rows = np.asarray(self.order(np.array(list(self.sampler))))
+        if len(rows) != len(self):
+            raise InputError(f"`order` gave {len(rows):,} rows for an epoch of {len(self):,}. It must keep the number.")
+        return iter(rows.tolist())
 
 
 def _apportion(total: int, shares: np.ndarray) -> Ints:

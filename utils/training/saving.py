@@ -12,10 +12,10 @@ import torch
 from transformers import Trainer, TrainingArguments
 
 from ..models.adapters import has_adapter, save_adapter
+from ..models.batching import Collator
 from ..models.checkpoints import check_finite, logits_function, restore_weights
 from ..models.inference import check_logits
 from ..storage.run_files import checkpoints_in, remove_checkpoint, weight_files
-from .loss_weights import LossWeights
 
 # What the stock Trainer is not left to do.
 TAKEN_OVER = {
@@ -28,6 +28,9 @@ TAKEN_OVER = {
     "dataloader_num_workers": 0,  # A worker that dies of SIGTERM would break the checkpoint being saved.
     "dataloader_persistent_workers": False,
     "dataloader_prefetch_factor": None,
+    "torch_compile": False,  # Only the encoder is compiled, whose packed rows have few shapes.
+    "torch_compile_backend": None,
+    "torch_compile_mode": None,
 }
 
 
@@ -35,7 +38,7 @@ class SavingTrainer(Trainer):
     """Saves only finite weights, reloads all of them or fails, and removes only its own checkpoints."""
 
     model: Any
-    loss_weights: LossWeights | None = None
+    collator: Collator  # For windows that are scored. A user may wrap `data_collator`, which only training uses.
 
     def __init__(self, *, args: TrainingArguments, **kwargs: Any) -> None:
         self._checkpoints_kept, args = args.save_total_limit, copy.copy(args)
@@ -47,9 +50,9 @@ class SavingTrainer(Trainer):
     def save_final_model(self) -> None:
         """Save the model to the output directory, unless its weights have grown so large that it gives no logits."""
         if self.train_dataset is not None:
-            window = self.data_collator([self.train_dataset[0]])
+            window = self.collator.arrays([self.train_dataset[0]])
             spans, _ = logits_function(self.model.eval(), self.args.device)(window)
-            check_logits([spans[window["attention_mask"].numpy() > 0]])
+            check_logits([spans[window["attention_mask"] > 0]])
         self.save_model(_internal_call=True)
 
     def log(self, logs: dict[str, float], start_time: float | None = None) -> None:
@@ -62,9 +65,6 @@ class SavingTrainer(Trainer):
             return
         folder = Path(output_dir or str(self.args.output_dir))
         check_finite(self.model, f"step {self.state.global_step}")
-        if self.loss_weights and folder.name.startswith("checkpoint-"):
-            folder.mkdir(parents=True, exist_ok=True)
-            self.loss_weights.save(folder)
         if has_adapter(self.model):  # Its tokenizer is the base's.
             save_adapter(self.model, folder)
         else:
@@ -81,8 +81,6 @@ class SavingTrainer(Trainer):
 
     def _load_from_checkpoint(self, resume_from_checkpoint: str, model: Any = None) -> None:
         restore_weights(self.model, Path(resume_from_checkpoint))
-        if self.loss_weights:
-            self.loss_weights.load(Path(resume_from_checkpoint))
 
     def _load_scaler(self, checkpoint: str | None) -> None:
         if self.accelerator.scaler:  # The checkpoint may be from a device that used fp16, where this one does not.

@@ -8,9 +8,10 @@ from typing import Any
 
 from accelerate.utils import broadcast_object_list
 
-from ..data.examples import mean_lengths
+from ..data.examples import digest, mean_lengths
 from ..data.near_copies import SeenPassages
 from ..data.sources import resolve_sources
+from ..data.unlabelled import quoted_in
 from ..errors import InputError, close_standard_output, logger
 from ..files import relative_path, write_text
 from ..models.checkpoints import Checkpoint, check_can_be_loaded_again, restore_weights
@@ -25,6 +26,7 @@ from ..storage.run_files import (
     ADAPTER_FILES,
     CHECKPOINTS,
     DONE,
+    IDEA,
     TABLES,
     checkpoints_in,
     code_files,
@@ -37,7 +39,7 @@ from .arguments import StageArguments
 from .messages import last_words
 from .preparing import describe_hardware, starting_models_abstain
 from .publishing import base_on_the_hub, create_repository, model_card, upload_model, write_model_card
-from .resuming import Progress, find_progress, save_trained, save_weights
+from .resuming import Progress, check_goes_on_alike, find_progress, save_trained, save_weights
 from .trainer import QuestionAnsweringTrainer
 
 
@@ -174,9 +176,14 @@ def open_run(
         base_on_the_hub(arguments)
     inputs = {f"{split}/{dataset.name}": dataset.fingerprint for split in splits for dataset in splits[split]}
     inputs |= {**(other_inputs or {}), "model": checkpoint.fingerprint, **checkpoint.averaged_with}
+    inputs |= {f"unlabelled {passages.name}": passages.fingerprint for passages in arguments.unlabelled}
+    inputs |= {"--idea": digest([arguments.idea.source])} if arguments.run.idea else {}
     names = {split: [dataset.name for dataset in splits[split]] for split in splits}
     files = files_of_stage(names, arguments.saves_model, is_summary=False)
     files += ADAPTER_FILES if arguments.adapters.lora_rank else ()
+    files += [IDEA] if arguments.run.idea else []
+    if training.do_train and training.resume_from_checkpoint:
+        check_goes_on_alike(training.resume_from_checkpoint, arguments, inputs)
     if arguments.saves_model and not arguments.adapters.lora_rank:
         check_can_be_loaded_again(checkpoint.model)
         files += [f"{folder}{name}" for name in code_files(checkpoint.folder) for folder in ("", f"{CHECKPOINTS}/")]
@@ -201,6 +208,8 @@ def open_run(
         run.is_finished, training.output_dir = not needed, str(directory.work)
         if needed and run.writes:
             lineage.write(run.path)
+            if arguments.run.idea:
+                write_text(run.path / IDEA, arguments.idea.source)
             for dataset in [*splits["eval"], *splits["predict"]]:  # Said now, since training may take hours.
                 if leaked := lineage.trained.holds(dataset).sum():
                     logger.warning(
@@ -226,10 +235,12 @@ def _abstains(arguments: StageArguments, splits: Mapping[str, Sequence[Any]]) ->
 
 
 def lineage_after(arguments: StageArguments, splits: Mapping[str, Sequence[Any]], teachers: Sequence[str]) -> Lineage:
-    """The labelled data behind a stage's answers: its own, and that of its starting models, teachers and ranker."""
+    """The data behind a stage's answers: its own, and that of its starting models, teachers and ranker."""
     chosen_on = splits["eval"] if arguments.training.load_best_model_at_end else []
     names = frozenset(dataset.name for dataset in [*splits["train"], *chosen_on])
-    lineage = Lineage(names, arguments.run.few_shot, SeenPassages.of(splits["train"]), SeenPassages.of(chosen_on))
+    quoted = quoted_in(arguments.unlabelled, [*splits["eval"], *splits["predict"]]) if "score" not in splits else []
+    trained = SeenPassages.of([*splits["train"], *arguments.unlabelled, *quoted])
+    lineage = Lineage(names, arguments.run.few_shot, trained, SeenPassages.of(chosen_on))
     earlier = [arguments.model.model_name_or_path, *arguments.averaging.average_with, arguments.pages.candidates_from]
     for model in filter(None, [*earlier, *teachers]):
         lineage |= replace(lineage_of(model), overlaps=frozenset())  # Those name datasets of that other run.
@@ -239,5 +250,7 @@ def lineage_after(arguments: StageArguments, splits: Mapping[str, Sequence[Any]]
 def _input_files(arguments: StageArguments) -> list[Path]:
     data = arguments.data
     words = [*data.train_file, *data.validation_file, *data.test_file, *arguments.pages.score_file]
+    words += arguments.run.unlabelled_file
     locations = (source.location for word in words for source in resolve_sources([word]))
-    return [location for location in locations if isinstance(location, Path)]
+    paths = [location for location in locations if isinstance(location, Path)]
+    return [*paths, Path(arguments.run.idea).expanduser()] if arguments.run.idea else paths

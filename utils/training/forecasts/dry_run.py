@@ -25,6 +25,7 @@ from ...reporting.tables import markdown
 from ...storage.logits import LOGITS_FILE, write_logits
 from ...storage.saved_run import SPLITS
 from ..arguments import StageArguments
+from ..losses import Loss
 from ..needs import steps_of, times_in_training, weight_bytes
 from ..page_shards import PageShards, stack_of_one, with_pages
 from ..pages import Rankers, draw_training_windows
@@ -57,6 +58,7 @@ class Reading:
 def forecast_questions(
     windows: Mapping[str, Sequence[Windows]],
     sampler: MixtureSampler | None,
+    loss: Loss,
     checkpoint: Checkpoint,
     args: StageArguments,
 ) -> None:
@@ -72,7 +74,7 @@ def forecast_questions(
     forecast.epoch_windows = round(sum(len(pool) * _scale(dataset) for dataset, pool in pools))
     with tempfile.TemporaryDirectory() as folder, attention_for_any_length():
         trial = TimedTrial(checkpoint, args, folder)
-        a_step = trial.train(windows["train"], sampler)
+        a_step = trial.train(windows["train"], sampler, loss)
         read = {split: [_read_questions(trial, each, windower) for each in windows[split]] for split in SPLITS}
     # The logits of the best validation and of the latest stay in memory, and the best are not computed again.
     validations = max(times_in_training(args.training, "eval", forecast.epoch_windows), 1)
@@ -86,6 +88,7 @@ def forecast_pages(
     splits: Mapping[str, Sequence[PageSet]],
     rankers: Rankers,
     shards: Mapping[str, PageShards],
+    loss: Loss,
     checkpoint: Checkpoint,
     args: StageArguments,
 ) -> None:
@@ -102,7 +105,7 @@ def forecast_pages(
         forecast.memory += BYTES_A_PAGE * len(file.keys) * file.scale
     with tempfile.TemporaryDirectory() as folder, attention_for_any_length():
         trial = TimedTrial(checkpoint, args, folder)
-        a_step = trial.train(windows, sampler)
+        a_step = trial.train(windows, sampler, loss)
         read = {
             split: [_read_pages(trial, own.of(dataset), split == "score") for dataset in own.datasets]
             for split, own in shards.items()

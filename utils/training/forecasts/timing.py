@@ -18,7 +18,7 @@ from ...models.window_tables import Windows, join_windows
 from ...numerics import Floats
 from ...storage.logits import DatasetLogits
 from ..arguments import StageArguments
-from ..losses import usual_loss
+from ..losses import Loss
 from ..preparing import trainer_settings
 from ..sampling import MixtureSampler
 from ..trainer import QuestionAnsweringTrainer
@@ -50,17 +50,17 @@ class TimedTrial:
         self.model_seconds, self._timed_tokens = 0.0, 0
         self._random = np.random.default_rng(0)
 
-    def train(self, windows: Sequence[Windows], sampler: MixtureSampler | None) -> float:
+    def train(self, windows: Sequence[Windows], sampler: MixtureSampler | None, loss: Loss) -> float:
         """Make the `Trainer`, and return the seconds of one of its steps."""
         training, run = copy.copy(self.arguments.training), self.arguments.run
         quiet = dict.fromkeys(["eval_strategy", "save_strategy", "logging_strategy"], "no")
         vars(training).update(quiet, output_dir=self.folder, max_steps=MOST_STEPS, load_best_model_at_end=False)
         training.eval_on_start, training.report_to = False, []
-        self._trainer = QuestionAnsweringTrainer(
-            **trainer_settings(self.checkpoint, replace(self.arguments, training=training)),
+        self._trainer = (self.arguments.idea.trainer or QuestionAnsweringTrainer)(
+            **trainer_settings(self.checkpoint, replace(self.arguments, training=training), windows),
             train_dataset=join_windows(windows),
             sampler=sampler,
-            loss=usual_loss,
+            loss=loss,
             validate=lambda _: {},
             callbacks=[timer := StepTimer()],
         )
@@ -84,7 +84,7 @@ class TimedTrial:
         The model reads a few of the batches, only to be timed.
         """
         trainer = self._trainer
-        batches = inference_batches(windows, trainer.args.per_device_eval_batch_size, trainer.max_piece_tokens)
+        batches = inference_batches(windows, trainer.args.per_device_eval_batch_size, trainer.parts.tokens)
         logits_of = logits_function(trainer.model.eval(), trainer.args.device)
         enough = min(self.model_seconds + SECONDS_A_SHARD, READING_SECONDS)
         with trainer.accelerator.autocast():
@@ -92,10 +92,12 @@ class TimedTrial:
                 if self.model_seconds >= enough:
                     break
                 rows, began = windows.take(batches[number]), time.monotonic()
-                logits_of(trainer.data_collator(rows))
+                logits_of(trainer.collator.arrays(rows))
                 self.model_seconds += time.monotonic() - began
                 self._timed_tokens += sum(row["length"] for row in rows)
-        return by_question(windows, dict(window_outputs(self._random_logits, windows, batches, trainer.data_collator)))
+        return by_question(
+            windows, dict(window_outputs(self._random_logits, windows, batches, trainer.collator.arrays))
+        )
 
     def _random_logits(self, batch: Batch) -> tuple[Floats, Floats | None]:
         count, length = batch["input_ids"].shape
