@@ -3,6 +3,7 @@
 Three are run in every test run. The others' commands are checked there, and are run among the slow tests.
 """
 
+import csv
 import json
 import os
 import re
@@ -47,6 +48,7 @@ def check_command(script, argv, outputs):
     else:
         given = read_flags("", {}, script.FLAGS, argv)
     output = given.pop("output_dir")
+    given.pop("loaded_idea", None)
     words = [word for value in given.values() for word in (value if isinstance(value, list) else [value])]
     paths = [path for word in words if (path := str(word).rpartition("=")[2]).startswith("/")]
     assert paths and [path for path in paths if path not in outputs and not Path(path).exists()] == []
@@ -364,14 +366,58 @@ def test_the_study_of_schedules_gives_the_control_an_experts_rate_and_steps(repl
 
 
 def test_a_fair_test_trains_both_sides_alike_and_gives_one_verdict(replay, tmp_path, capsys):
-    flags = {"STEPS": "2", "SEEDS": "1 2", "EXTRA": "--max_seq_length 96 --doc_stride 8"}
+    flags = {"STEPS": "2", "SEEDS": "1 2", "EXTRA": "--max_seq_length 96 --doc_stride 8", "RATE": "0.05"}
     replay("fair_test.sh", SAMPLE / "domains", tmp_path, "--layer_decay", "0.5", **flags)
     changed, plain = (load(tmp_path / f"seed_2/{side}/run.json")["arguments"] for side in ("with", "without"))
     assert {name for name in plain if plain[name] != changed[name]} == {"layer_decay", "output_dir"}
     assert re.search(r"over 2 seeds and 80 questions.*95% interval", capsys.readouterr().out.splitlines()[-1])
     with pytest.raises(subprocess.CalledProcessError):
         shell("fair_test.sh", SAMPLE / "domains", tmp_path / "unfair", "--max_steps", "9")
-    assert not (tmp_path / "unfair").exists()
+    assert not (tmp_path / "unfair").exists() and (tmp_path / "seed_1/report/report.html").exists()
+
+
+@pytest.mark.slow
+def test_a_fair_test_of_several_ideas_gives_the_table_of_a_report(replay, course, tmp_path):
+    shutil.copytree(SAMPLE / "domains/test", course / "oodomain_train")
+    shutil.copy(SAMPLE / "domains/tune/diaries.jsonl", course / "oodomain_val/letters.jsonl")
+    changes = [
+        "--idea",
+        ROOT / "recipes/ideas/r_drop.py",
+        "--",
+        "my MLM",
+        "--idea",
+        ROOT / "recipes/ideas/masked_lm.py",
+    ]
+    changes += ["--unlabelled_file", course / "oodomain_train/nature.jsonl", "--", "--learning_rate", "0.01"]
+    replay("fair_test.sh", course, out := tmp_path / "out", *changes, SEEDS="1 2", EXTRA="--max_steps 3")
+    with (out / "summary/results.csv").open(encoding="utf-8-sig") as file:
+        rows = {(row["questions"], row["model"]): row for row in csv.DictReader(file)}
+    names = ["untouched", "without", "r_drop", "my MLM", "learning_rate_0.01"]
+    assert list(rows) == [(group, name) for group in ("in domain", "dev", "unseen") for name in names]
+
+    def official(name, datasets):
+        figures = [load(out / f"seed_{seed}" / name / "predict_results.json") for seed in (1, 2)]
+        pairs = [(each[f"predict_{own}_f1"], each[f"predict_{own}_samples"]) for each in figures for own in datasets]
+        return sum(f1 * count for f1, count in pairs) / sum(count for _, count in pairs)
+
+    dev, others = ["val-letters", "val-stories"], ["train-diaries", "train-helpdesk", "train-notices"]
+    for name in names[1:]:  # The idea has read the passages on nature, so no row is scored on them.
+        assert float(rows["dev", name]["f1"]) == pytest.approx(official(name, dev), abs=0.006)
+        assert float(rows["unseen", name]["f1"]) == pytest.approx(official(name, dev + others), abs=0.006)
+        assert bool(rows["unseen", name]["time"]) and bool(rows["unseen", name]["verdict"]) == (name != "without")
+    tex = (out / "summary/results.tex").read_text()
+    assert (
+        "20 questions are left out" in tex and rows["unseen", "my MLM"]["verdict"] in tex and "against without:" in tex
+    )
+    assert (out / "summary/plots/gains.pdf").exists() and (out / "seed_2/report_my MLM/report.html").exists()
+
+
+@pytest.mark.parametrize(
+    "words", [["a", "b", "--x"], ["--x", "--"], ["a", "--x", "--", "a", "--y"], ["without", "--x"]]
+)
+def test_a_fair_test_refuses_unclear_changes_at_once(tmp_path, words):
+    with pytest.raises(subprocess.CalledProcessError, match="status 2"):
+        shell("fair_test.sh", SAMPLE / "domains", tmp_path / "out", *words, LAUNCH="false")
 
 
 @pytest.mark.parametrize(
@@ -381,6 +427,7 @@ def test_a_fair_test_trains_both_sides_alike_and_gives_one_verdict(replay, tmp_p
         ("robustqa_best.sh", "course", [], "final"),
         ("robustqa_schedules.sh", "course", [], "summary"),
         ("fair_test.sh", "course", ["--loss", "adversarial"], "summary"),
+        ("few_labels.sh", "domains", [], "summary"),
         ("your_domains.sh", "domains", [], "report"),
         ("experts_study.sh", "domains", ["news", "science"], "summary"),
         ("distill.sh", "domains", [], "report"),

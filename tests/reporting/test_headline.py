@@ -32,14 +32,16 @@ def sentence(**right):
 
 
 def test_the_sentence_states_the_comparison_that_was_asked_for():
-    # One question of 40 differs, so a resample has it 0 to 3 times: a binomial's 2.5th and 97.5th percentiles.
+    # One question of 40 differs, and the standard error is 2.5. Student's t has 2.02 for 39 degrees of freedom.
     own, clear, close = sentence(old=range(10), luck=range(40), rival=range(29), new=range(30)).split(" It is ")
     assert own == "On 40 test questions, new scores 75.0 F1."
     assert clear.startswith("50.0 above old, which is significant (95% interval: +3")
-    assert close == "2.5 above rival, which is not significant (95% interval: +0.0 to +7.5)."
+    assert close == "2.5 above rival, which is not significant (95% interval: -2.6 to +7.6)."
     assert "It is 50.0 below old, which is significant (95% interval: -6" in sentence(old=range(30), new=range(10))
     assert sentence(old=range(4), new=range(4)).endswith("It is level with old (95% interval: +0.0 to +0.0).")
-    assert sentence(count=4, old=[], new=range(4)).endswith("above old. 4 contexts cannot rule out chance.")
+    assert sentence(count=4, old=[], new=range(4)).endswith(
+        "Chance cannot be ruled out, since an interval needs 10 contexts."
+    )
 
 
 def last_command(capsys):
@@ -69,7 +71,9 @@ def test_each_stage_prints_one_table_and_a_next_command_that_works(tiny_model, t
     assert load(tmp_path / "my multi_experts/manuals/run.json")["arguments"]["max_seq_length"] == 200
     assert "news, 8 questions" in (tmp_path / "my multi/results.md").read_text()
     tables = (tmp_path / "my multi_experts/manuals_report/results.md").read_text(encoding="utf-8")
-    assert "stories, 4 contexts" in tables and "Too few contexts for an interval, which needs 10: stories." in tables
+    assert (
+        "stories, 4 contexts" in tables and "There is none for stories, since an interval needs 10 contexts." in tables
+    )
 
 
 def test_a_users_own_results_md_is_left_alone(save_logits, tmp_path):

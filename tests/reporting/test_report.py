@@ -186,7 +186,7 @@ def test_the_report_shows_the_flags_that_differ_and_compared_runs_answers(runs, 
 def test_a_run_that_did_not_train_shows_no_rate():
     flags = {"untouched": (False, 3e-6), "slow": (True, 1e-5), "fast": (True, 1e-4)}
     runs = {
-        name: SimpleNamespace(members=(), flags={"do_train": trained, "learning_rate": rate})
+        name: SimpleNamespace(own_flags={}, members=(), flags={"do_train": trained, "learning_rate": rate})
         for name, (trained, rate) in flags.items()
     }
     assert differing_flags(runs)[0].rows == [["flag", "slow", "fast"], ["--learning_rate", "1e-05", "0.0001"]]

@@ -1,26 +1,32 @@
-"""--summarize: the mean and the standard deviation of each score over finished runs, such as seeds."""
+"""--summarize: scores over finished runs, such as seeds. With --baseline, it is the fair test's table."""
 
+import csv
 import itertools
 import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import numpy as np
+
 from ..command_line import Flags
 from ..data.examples import digest
 from ..errors import InputError, counted, logger, some_of
 from ..files import escape_formula, write_csv, write_text
 from ..postprocess.held_out import HELD_OUT, joined_marks, marks_if_held_out
+from ..reporting.fair_test import FairTest, verdict_sentence
 from ..reporting.latex import latex
+from ..reporting.provenance import differing_flags
 from ..reporting.tables import SPLIT_TITLES, Marks, Table, as_text, markdown
-from ..reporting.verdict import verdict
-from ..storage.member_runs import check_directories
+from ..reporting.verdict import gains_over_seeds
+from ..storage.member_runs import check_directories, short_names
 from ..storage.run_directory import RunDirectory
 from ..storage.run_files import QUESTIONS_TABLE
 from ..storage.saved_run import SPLITS, SavedRun
 
 MEASURES = {"f1": "F1", "exact_match": "EM", "long_f1": "long F1", "short_f1": "short F1"}
 BASELINE = " (baseline)"
+NONE_HELD_OUT = "No verdict: some run was trained or chosen on the passage of every question."
 HEADER = ["split", "measure", "dataset", "model", "runs", "mean", "std", "gain", "gain_std", "marks"]
 
 Scores = Mapping[str, Mapping[str, float]]
@@ -32,18 +38,23 @@ class SummarizeArguments:
     """The flag that only summarises runs."""
 
     summarize: list[str] = field(
-        default_factory=list, metadata={"help": "Only give the mean and standard deviation over these finished runs."}
+        default_factory=list,
+        metadata={
+            "help": "Only give the mean and standard deviation over these finished runs. With --baseline NAME, runs "
+            "whose directories have one name are a row, and each gets a verdict against that one."
+        },
     )
 
 
 def summarize(flags: Flags) -> str:
     """The tables as Markdown. With --output_dir they are also written there, in four formats."""
-    directories, output_dir = flags["summarize"], flags.get("output_dir")
     if flags.get("experts") or flags.get("readers"):
         raise InputError("--summarize reads finished runs, and takes no --experts or --readers.")
-    saved = [SavedRun.open(name, must_be_run=True) for name in directories]
+    saved = [SavedRun.open(name, must_be_run=True) for name in flags["summarize"]]
     if len({run.path.resolve() for run in saved}) < len(saved):
         raise InputError("--summarize names one run twice, which would make the deviation look small.")
+    if flags.get("baseline"):
+        return _fair_test(flags, saved)
     runs = list(map(_scores, saved))
     _check_same_questions(saved, runs)
     models = [name for name in runs[0] if all(name in run for run in runs)]
@@ -59,26 +70,70 @@ def summarize(flags: Flags) -> str:
         for model in models
     }
     tables, rows = _tables(runs, marks)
-    split = "predict" if "predict" in _sizes(runs[0]) else "eval"
-    questions, baselines = (
-        [run.path / split / QUESTIONS_TABLE for run in saved],
-        [m for m in models if m.endswith(BASELINE)],
-    )
-    finding = verdict(questions, models[-1], baselines[0]) if baselines and all(map(Path.exists, questions)) else ""
-    text = "\n".join(filter(None, [markdown(tables), finding and f"{as_text(finding)}\n"]))
-    if output_dir:
-        from ..reporting.report import write_tables_page  # matplotlib would double the time that --help takes.
+    baselines = [model for model in models if model.endswith(BASELINE)]
+    finding = _verdict(saved, models[-1], baselines[0], _sizes(runs[0])) if baselines else ""
+    return _written(flags, tables, finding, [HEADER, *rows])
 
-        check_directories("--summarize", directories, output_dir)
-        inputs, files = {"scores": digest(runs)}, ["results.md", "results.csv", "results.tex", "report.html"]
-        with RunDirectory(Path(output_dir).expanduser(), "--summarize", {}, inputs, files) as directory:
-            if directory.begin(flags.get("overwrite_output_dir", False)):
-                write_text(directory.work / "results.md", text)
-                write_csv(directory.work / "results.csv", [HEADER, *rows], "utf-8-sig")
-                write_text(directory.work / "results.tex", latex(tables))
-                heading = finding or f"Mean and standard deviation over {counted(len(runs), 'runs')}"
-                write_tables_page(directory.work, directory.path.resolve().name, heading, tables)
-                directory.finish()
+
+def _verdict(reports: Sequence[SavedRun], model: str, baseline: str, scored: Mapping[str, float]) -> str:
+    """The sentences on a model's gain over the baseline, from the held-out rows of each report's `questions.csv`."""
+    gains: list[dict[tuple[str, str, str], float]] = []
+    for path in (run.path / ("predict" if "predict" in scored else "eval") / QUESTIONS_TABLE for run in reports):
+        if not path.exists():  # Pages have no such table.
+            return ""
+        with path.open(encoding="utf-8-sig", newline="") as file:
+            rows = [row for row in csv.DictReader(file) if row["held_out"] == "yes"]
+        own, other = (escape_formula(f"{name} F1") for name in (model, baseline))
+        gains.append({(row["passage"], row["dataset"], row["id"]): float(row[own]) - float(row[other]) for row in rows})
+    if not (shared := sorted(set(gains[0]).intersection(*gains))):
+        return NONE_HELD_OUT
+    (gain,) = gains_over_seeds(np.array([[[own[key] for key in shared] for own in gains]]), [key[0] for key in shared])
+    return verdict_sentence(gain, len(gains), len(shared), baseline)
+
+
+def _fair_test(flags: Flags, saved: Sequence[SavedRun]) -> str:
+    """Runs of one name are a row, and the rows' runs are paired in the order given."""
+    plain, compared = flags["baseline"], [SavedRun.open(name, must_be_run=True) for name in flags.get("compare", ())]
+    outsiders = short_names(compared, taken=[run.path.name for run in saved])
+    rows: dict[str, list[SavedRun]] = {name: [run] for name, run in zip(outsiders, compared, strict=True)} | {plain: []}
+    for run in saved:
+        rows.setdefault(run.path.name, []).append(run)
+    if not rows[plain]:
+        raise InputError(f"With --summarize, --baseline is the name of some of its directories, and {plain} is not.")
+    for name in (name for name in rows if name not in outsiders and len(rows[name]) != len(rows[plain])):
+        raise InputError(f"{name} has {counted(len(rows[name]), 'runs')}, and {plain} has {len(rows[plain])}.")
+    for run in (run for run in [*saved, *compared] if run.kind == "pages" or run.scores):
+        raise InputError(f"{run.path} is no single model on questions, so it cannot be summarised with --baseline.")
+    _check_same_questions([*saved, *compared], list(map(_scores, [*saved, *compared])))
+    test = FairTest.of(rows, plain, outsiders)
+    if not test.groups:
+        raise InputError(NONE_HELD_OUT)
+    tables = [test.table(), *differing_flags({name: rows[name][0] for name in rows if name not in outsiders})]
+    return _written(flags, tables, test.finding(), test.spreadsheet(), test)
+
+
+def _written(
+    flags: Flags, tables: Sequence[Table], finding: str, rows: Sequence[Sequence[str]], test: FairTest | None = None
+) -> str:
+    text = "\n".join(filter(None, [markdown(tables), finding and f"{as_text(finding)}\n"]))
+    if not (output_dir := flags.get("output_dir")):
+        return text
+    from ..reporting.plots import verdict_plot  # matplotlib would double the time that --help takes.
+    from ..reporting.report import write_tables_page
+
+    check_directories("--summarize", flags["summarize"], output_dir)
+    inputs = {"scores": digest([_scores(SavedRun.open(name)) for name in flags["summarize"]])}
+    inputs |= {"table": digest([text])} if test else {}
+    files = ["results.md", "results.csv", "results.tex", "report.html", *(["plots/gains.pdf"] if test else [])]
+    with RunDirectory(Path(output_dir).expanduser(), "--summarize", {}, inputs, files) as directory:
+        if directory.begin(flags.get("overwrite_output_dir", False)):
+            write_text(directory.work / "results.md", text)
+            write_csv(directory.work / "results.csv", rows, "utf-8-sig")
+            write_text(directory.work / "results.tex", latex(tables, finding))
+            heading = finding or f"Mean and standard deviation over {counted(len(flags['summarize']), 'runs')}"
+            plots = [verdict_plot(test.gains, test.judged, test.plain)] if test and test.gains[test.judged] else []
+            write_tables_page(directory.work, directory.path.resolve().name, heading, tables, plots)
+            directory.finish(lead=text)
     return text
 
 

@@ -68,7 +68,7 @@ def ensemble_findings(rows: Rows) -> Findings:
 
 
 def compare_rows(split: str, rows: Mapping[str, ModelAnswers], reference: str) -> list[Comparison]:
-    """F1 and exact match of every row against the reference, resampling contexts."""
+    """F1 and exact match of every row against the reference, with contexts as the units."""
     tallies = {}
     for datasets in zip(*(row.labelled(split) for row in rows.values()), strict=True):
         questions, numbers = datasets[0].questions, dict[str, int]()

@@ -22,7 +22,7 @@ Curves = dict[str, dict[str, tuple[Sequence[Point], Point]]]
 class Findings:
     """Everything that the tables and the report show."""
 
-    unit: str  # What is resampled.
+    unit: str  # What stands or falls together: contexts or pages.
     combined: str  # The name of the stage's own row.
     results: dict[str, dict[str, float]] = field(default_factory=dict)  # The figures of each row.
     setting: str = ""  # The combination's method and cost, in words.
@@ -42,6 +42,8 @@ class Findings:
     held_out: dict[str, Mapping[str, np.ndarray]] = field(default_factory=dict)  # The masks of `hold_out`, by split.
     curves: dict[str, Curves] = field(default_factory=dict)  # By split.
     cases: list[dict[str, Any]] = field(default_factory=list)
+    asked: int = 0  # How many questions the cases are drawn from,
+    asked_in: str = ""  # and from which splits.
     disagreements: int = 0  # Of which `cases` is a sample.
     cautions: list[str] = field(default_factory=list)  # Sentences that follow the finding.
     all_wrong: int = 0  # How many questions no model has right. `cases` has a sample of those too.
@@ -112,12 +114,14 @@ class Findings:
         datasets = [
             (split, dataset.name) for split in reversed(SPLITS) for dataset in rows[self.combined].answered[split]
         ]
+        self.asked_in = " and ".join(dict.fromkeys(SPLIT_TITLES[split].lower() for split, _ in datasets))
         for split, name in datasets:
             answered = {model: twin for model in rows for twin in rows[model].answered[split] if twin.name == name}
             given = {model: answers_of(rows[model], dataset) for model, dataset in answered.items()}
             differing = [number for number, answers in enumerate(zip(*given.values(), strict=True)) if differ(answers)]
             wrong = [wrong_in(rows[model], dataset) for model, dataset in answered.items() if dataset.labelled]
             failed = np.flatnonzero(np.all(wrong, axis=0)).tolist() if wrong else []
+            self.asked += len(given[self.combined])
             self.disagreements += len(differing)
             self.all_wrong += len(failed)
             room = max(MOST_CASES // len(datasets), 1)

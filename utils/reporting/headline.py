@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from ..errors import counted
 from .findings import Findings
-from .intervals import FEWEST_UNITS, POOLED, Comparison, Estimate
+from .intervals import POOLED, Comparison, Estimate, why_no_interval
 from .tables import SPLIT_TITLES, Table, cut_note, interval_cell, marked
 
 MOST_DATASETS = 6  # That get a column of their own.
@@ -28,31 +28,47 @@ def finding(findings: Findings) -> str:
         return f"{sentences[0]} {NO_FINDING}"
     rivals = _rivals(findings, first.reference)
     for rival in rivals:
-        leads = [_lead_over(rival, each, each.overall) for each in comparisons]
         if len(comparisons) == 1:
-            sentences.append(f"It is {leads[0]}.")
-        else:
-            second = leads[1].replace(f" {rival}", " it", 1)
-            sentences.append(f"In {first.measure} it is {leads[0]}; in {comparisons[1].measure}, {second}.")
+            sentences.append(f"It is {_lead_over(rival, first.leads[first.overall][rival], first)}.")
+        else:  # The table below has the numbers of each measure.
+            sentences.append(_leads_in_words(rival, comparisons))
     for comparison in comparisons if rivals else ():
-        sentences += _datasets_against_the_trend(comparison)
+        sentences += _datasets_against_the_trend(comparison, len(comparisons))
     if rivals and not first.has_interval(first.overall):
-        sentences.append(f"{counted(first.units[first.overall], findings.unit)} cannot rule out chance.")
+        sentences.append(f"Chance cannot be ruled out, since {_doubt(first, findings.unit)}.")
     return " ".join(sentences)
 
 
-def _lead_over(rival: str, comparison: Comparison, dataset: str) -> str:
+def _doubt(comparison: Comparison, unit: str) -> str:
+    return why_no_interval(comparison.units[comparison.overall], comparison.effective[comparison.overall], unit)
+
+
+def _leads_in_words(rival: str, comparisons: Sequence[Comparison]) -> str:
+    """Such as "Against reader, it is significantly better in long F1, and not clearly different in short F1."."""
+    parts: dict[str, list[str]] = {}
+    for comparison in comparisons:
+        lead = comparison.leads[comparison.overall][rival]
+        if comparison.has_interval(comparison.overall):
+            verdict = _verdict(comparison.among(len(comparisons), comparison.overall, lead))
+            words = ("not clearly different", "significantly better", "significantly worse")[verdict]
+        else:
+            words = "level" if abs(lead.gain) < 0.05 else "ahead" if lead.gain > 0 else "behind"
+        parts.setdefault(words, []).append(comparison.measure)
+    said = ", and ".join(f"{words} in {' and '.join(measures)}" for words, measures in parts.items())
+    return f"Against {rival}, it is {said}."
+
+
+def _lead_over(rival: str, lead: Estimate, comparison: Comparison, interval: str = "95% interval") -> str:
     """Such as "1.2 above multi, which is not significant (95% interval: -0.3 to +2.6)"."""
-    lead = comparison.leads[dataset][rival]
     is_level = abs(lead.gain) < 0.05
     words = (
         f"level with {rival}" if is_level else f"{abs(lead.gain):.1f} {'above' if lead.gain > 0 else 'below'} {rival}"
     )
-    if not comparison.has_interval(dataset):
+    if not comparison.has_interval(comparison.overall):
         return words
     if not is_level:
         words += ", which is significant" if _verdict(lead) else ", which is not significant"
-    return f"{words} (95% interval: {lead.gain_low:+z.1f} to {lead.gain_high:+z.1f})"
+    return f"{words} ({interval}: {lead.gain_low:+z.1f} to {lead.gain_high:+z.1f})"
 
 
 def _verdict(lead: Estimate) -> int:
@@ -60,14 +76,22 @@ def _verdict(lead: Estimate) -> int:
     return (lead.gain_low > 0) - (lead.gain_high < 0)
 
 
-def _datasets_against_the_trend(comparison: Comparison) -> list[str]:
-    """A sentence for each dataset with a significant gain or loss that the pooled score hides."""
-    leads = {dataset: own[comparison.reference] for dataset, own in comparison.leads.items()}
-    return [
-        f"On {dataset} alone, its {comparison.measure} is {_lead_over(comparison.reference, comparison, dataset)}."
-        for dataset, lead in leads.items()
-        if comparison.has_interval(dataset) and _verdict(lead) not in (0, _verdict(leads[comparison.overall]))
-    ]
+def _datasets_against_the_trend(comparison: Comparison, measures: int) -> list[str]:
+    """A sentence for each dataset with a significant gain or loss that the pooled score hides.
+
+    Among many datasets one would often stand out by chance, so the intervals are wide enough to hold together.
+    """
+    reference, overall = comparison.reference, comparison.overall
+    datasets = [name for name in comparison.leads if name != overall and comparison.has_interval(name)]
+    if not comparison.has_interval(overall):
+        return []
+    sentences = []
+    for dataset in datasets:
+        lead = comparison.among(measures * len(datasets), dataset, comparison.leads[dataset][reference])
+        if _verdict(lead) not in (0, _verdict(comparison.leads[overall][reference])):
+            words = _lead_over(reference, lead, comparison, f"95% interval, allowing for {len(datasets)} datasets")
+            sentences.append(f"On {dataset} alone, its {comparison.measure} is {words}.")
+    return sentences
 
 
 def _rivals(findings: Findings, reference: str) -> list[str]:
@@ -110,7 +134,7 @@ def lead_tables(findings: Findings) -> list[Table]:
         )
         rows.append([model, *_overall_cells(findings, comparisons, model), *cells])
     on_contexts = "" if findings.unit == "pages" else f" on {counted(first.units[overall], findings.unit)}"
-    too_few = f". There are too few {findings.unit} for an interval, which needs {FEWEST_UNITS}."
+    too_few = f". There are no intervals, since {_doubt(first, findings.unit)}."
     notes = [
         f"Gains are over {first.reference}" + (", with 95% intervals." if first.has_interval(overall) else too_few)
     ]

@@ -1,4 +1,8 @@
-"""Paired bootstrap intervals. Whole contexts or pages are resampled, since their questions stand or fall together."""
+"""Paired intervals, by the jackknife. It leaves out whole contexts or pages, whose questions stand or fall together.
+
+These *units* differ in size, and a large one weighs as much as many small ones. So Student's t gets its degrees of
+freedom from their *effective* number: that of equal units which would give a mean as exact.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -9,14 +13,32 @@ import numpy as np
 from ..numerics import Floats
 from ..postprocess.held_out import marks_if_held_out
 
-RESAMPLES = 2000
-DRAWS_AT_ONCE = 1_000_000
 POOLED = "pooled over datasets"
-FEWEST_UNITS = 10  # With fewer, a bootstrap interval is far too narrow, and the tables show none.
+# With fewer units no interval can be trusted, and the tables show none.
+FEWEST_UNITS, FEWEST_EFFECTIVE = 10, 5
+
+
+def effective_number(sizes: Floats) -> float:
+    """Kish's: it is the number of units if they are equal, and near 1 if one is most of the data."""
+    return float(sizes.sum() ** 2 / max((sizes**2).sum(), 1e-9))
+
+
+def why_no_interval(units: int, effective: float, plural: str) -> str:
+    """The reason for which these units give no honest interval. Empty if they give one."""
+    if units < FEWEST_UNITS:
+        return f"an interval needs {FEWEST_UNITS} {plural}"
+    return "" if effective >= FEWEST_EFFECTIVE else f"a few {plural} hold most of the questions"
+
+
+def t_quantile(degrees: float, comparisons: int = 1) -> float:
+    """Standard errors in half of a 95% interval. With several `comparisons`, all hold together (Bonferroni)."""
+    from scipy.special import stdtrit  # It takes half a second to import.
+
+    return float(stdtrit(degrees, 1 - 0.025 / comparisons))
 
 
 class Estimate(NamedTuple):
-    """A score and its gain over the reference, each with a 95% interval. The bounds are NaN for a single unit."""
+    """A score and its gain over the reference, each with a 95% interval. The bounds are NaN for under two units."""
 
     score: float
     low: float
@@ -34,7 +56,8 @@ class Comparison:
     measure: str
     reference: str
     units: dict[str, int]
-    estimates: dict[str, dict[str, Estimate]]
+    effective: dict[str, float]  # Their effective numbers.
+    estimates: dict[str, dict[str, Estimate]] = field(default_factory=dict)
     leads: dict[str, dict[str, Estimate]] = field(default_factory=dict)  # Likewise the last model's, over each other.
     questions: int = 0  # How many were kept, if some were left out.
     is_held_out: bool = False  # Whether questions that some model has met were left out.
@@ -51,8 +74,14 @@ class Comparison:
         return list(self.estimates)[-1]
 
     def has_interval(self, dataset: str) -> bool:
-        """Whether enough contexts or pages were resampled."""
-        return self.units[dataset] >= FEWEST_UNITS and not np.isnan(self.estimates[dataset][self.reference].low)
+        """Whether there are enough contexts or pages."""
+        return not why_no_interval(self.units[dataset], self.effective[dataset], "units")
+
+    def among(self, comparisons: int, dataset: str, estimate: Estimate) -> Estimate:
+        """An estimate whose gain is one of many that are looked at, with the wider interval that this needs."""
+        degrees = self.effective[dataset] - 1
+        margin = (estimate.gain_high - estimate.gain) * t_quantile(degrees, comparisons) / t_quantile(degrees)
+        return estimate._replace(gain_low=estimate.gain - margin, gain_high=estimate.gain + margin)
 
 
 def compare(
@@ -61,38 +90,27 @@ def compare(
     """Each model's score and gain, with intervals, for each measure.
 
     `tallies[dataset]` is (units, measures, models, 2): what each unit earned, and out of how much. A mean over
-    questions and an F1 over pages are both a ratio of such sums. Every model gets the same resamples, and each
-    dataset is resampled on its own.
+    questions and an F1 over pages are both a ratio of such sums.
     """
-    sums = {name: _resampled_sums(tally, seed) for seed, (name, tally) in enumerate(tallies.items())}
-    units = {name: len(tally) for name, tally in tallies.items()}
     if len(tallies) > 1:
-        sums[POOLED], units[POOLED] = np.sum(list(sums.values()), axis=0), sum(units.values())
+        tallies = {**tallies, POOLED: np.concatenate(list(tallies.values()))}
+    units = {name: len(tally) for name, tally in tallies.items()}
     comparisons = [Comparison(split, measure, reference, units, {}) for measure in measures]
-    for name, resampled in sums.items():
-        scores = 100 * resampled[..., 0] / np.maximum(resampled[..., 1], 1)
-        varies = units[name] > (len(tallies) if name == POOLED else 1)
-        for comparison, drawn in zip(comparisons, scores.transpose(1, 0, 2), strict=True):
-            comparison.estimates[name] = _estimates(models, drawn, drawn - drawn[:, [models.index(reference)]], varies)
-            comparison.leads[name] = _estimates(models, drawn, drawn[:, -1:] - drawn, varies)
+    for name, tally in tallies.items():
+        sums = tally.sum(axis=0) - np.concatenate([np.zeros_like(tally[:1]), tally])  # All, then without each unit.
+        scores = 100 * sums[..., 0] / np.maximum(sums[..., 1], 1)
+        for number, comparison in enumerate(comparisons):
+            own = scores[:, number]
+            effective = comparison.effective[name] = effective_number(tally[:, number, :, 1].mean(axis=1))
+            comparison.estimates[name] = _estimates(models, own, own - own[:, [models.index(reference)]], effective)
+            comparison.leads[name] = _estimates(models, own, own[:, -1:] - own, effective)
     return comparisons
 
 
-def _estimates(models: Sequence[str], scores: Floats, gains: Floats, varies: bool) -> dict[str, Estimate]:
-    """From (1 + resamples, models) scores and gains, whose first row is that of the data as it is."""
-    both = np.stack([scores, gains], axis=-1)
-    bounds = np.percentile(both[1:], [2.5, 97.5], axis=0) if varies else np.full_like(both[:2], np.nan)
-    rows = np.stack([both[0], *bounds], axis=-1).reshape(len(models), -1).tolist()
-    return dict(zip(models, map(Estimate._make, rows), strict=True))
-
-
-def _resampled_sums(tally: Floats, seed: int) -> Floats:
-    """The sums over units: first of the data as it is, then of each resample."""
-    random, count = np.random.default_rng(seed), len(tally)
-    flat = tally.reshape(count, -1)
-    sums, size = [flat.sum(axis=0, keepdims=True)], max(DRAWS_AT_ONCE // count, 1)
-    for done in range(0, RESAMPLES, size):
-        rows = min(size, RESAMPLES - done)
-        drawn = random.integers(count, size=(rows, count)) + count * np.arange(rows)[:, None]
-        sums.append(np.bincount(drawn.ravel(), minlength=rows * count).reshape(rows, count) @ flat)
-    return np.concatenate(sums).reshape(-1, *tally.shape[1:])
+def _estimates(models: Sequence[str], scores: Floats, gains: Floats, effective: float) -> dict[str, Estimate]:
+    """From (1 + units, models) scores and gains: first those of all the data, then those without each unit."""
+    both, units = np.stack([scores, gains], axis=-1), len(scores) - 1
+    margin = np.sqrt((units - 1) * both[1:].var(axis=0)) * (t_quantile(effective - 1) if effective >= 2 else np.nan)
+    figures = np.stack([both[0], both[0] - margin, both[0] + margin], axis=-1)
+    figures[:, 0] = figures[:, 0].clip(0, 100)
+    return dict(zip(models, map(Estimate._make, figures.reshape(len(models), -1).tolist()), strict=True))

@@ -9,6 +9,7 @@ ESCAPES = str.maketrans(
     | {sign: f"{{{sign}}}" for sign in "[]*"}  # At the start of a row they would belong to the \\ before it.
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
     | {"<": r"\textless{}", ">": r"\textgreater{}", "†": r"\dag{}", "‡": r"\ddag{}", "§": r"\S{}", "±": r"$\pm$"}
+    | {"×": r"$\times$"}
     | dict.fromkeys(map(chr, [*range(32), *range(127, 161)]), " ")
 )
 PREAMBLE = r"""\documentclass{article}
@@ -19,9 +20,9 @@ PREAMBLE = r"""\documentclass{article}
 SHRINK_IF_TOO_WIDE = r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"
 
 
-def latex(tables: Sequence[Table]) -> str:
-    """A LaTeX document with these tables."""
-    body = "\n".join(map(_table, tables)) or "There are no scores."
+def latex(tables: Sequence[Table], finding: str = "") -> str:
+    """A LaTeX document with these tables, and what they show."""
+    body = "\n".join(filter(None, [_escaped(finding), *map(_table, tables)])) or "There are no scores."
     # pdflatex stops at a letter that it has no font for, so it is told to print the code. xelatex needs none of this.
     codes = sorted({f"{ord(sign):04X}" for sign in body if ord(sign) > 0xFF})
     unknown = "".join(

@@ -66,7 +66,7 @@ def stack_findings(rows: Rows) -> Findings:
 
 
 def compare_page_rows(split: str, rows: Mapping[str, ModelAnswers], reference: str) -> list[Comparison]:
-    """Long and short F1 of every row against the reference, resampling pages.
+    """Long and short F1 of every row against the reference, with pages as the units.
 
     F1 is 2 * right / (given + gold), at thresholds that stay as they were fitted.
     """

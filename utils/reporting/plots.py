@@ -17,9 +17,11 @@ from ..postprocess.held_out import FEW_SHOT
 from .intervals import Comparison
 from .provenance import History
 from .tables import SPLIT_TITLES, Marks, marks_of, shown_name
+from .verdict import Gain
 
 # Names are users' text: dollar signs are no mathematics, and the browser has fonts for more scripts than matplotlib.
 STYLE = {"text.parse_math": False, "svg.fonttype": "none", "svg.hashsalt": "report", "pdf.fonttype": 42, "font.size": 9}
+COLOURS = {"gain": "#1a7f37", "loss": "#b42318", "": "#57606a"}
 MOST_PANELS = 5
 PHONE_WIDTH = 4.2  # Inches. The plots that are not folded away keep the size of their text on a phone.
 
@@ -101,13 +103,14 @@ def gain_plot(comparisons: Sequence[Comparison], marks: Marks, by_dataset: bool)
     ):
         for row, model in enumerate(models):
             estimate = comparison.estimates[dataset][model]
-            colour = "#1a7f37" if estimate.gain_low > 0 else "#b42318" if estimate.gain_high < 0 else "#57606a"
+            wide = comparison.among(len(panels) * len(models), dataset, estimate)
+            colour = COLOURS["gain" if wide.gain_low > 0 else "loss" if wide.gain_high < 0 else ""]
             own, references = (
                 marks_of(comparison.marks(marks), comparison.split, name, dataset)
                 for name in (model, comparison.reference)
             )
             if not comparison.has_interval(dataset) or set(own + references) - {FEW_SHOT}:
-                colour = "#57606a"
+                colour = COLOURS[""]
             if comparison.has_interval(dataset):
                 axes.plot([estimate.gain_low, estimate.gain_high], [row, row], color=colour)
             axes.plot(estimate.gain, row, "D" if own else "o", color=colour)
@@ -116,9 +119,28 @@ def gain_plot(comparisons: Sequence[Comparison], marks: Marks, by_dataset: bool)
         axes.set_yticks(range(len(models)), list(map(_label, models)))
     title = f"{SPLIT_TITLES[first.split]} files: gain over {first.reference}"
     title += ", with 95% intervals." if any(each.has_interval(dataset) for each, dataset in panels) else "."
-    legend = "Grey shows no difference, or questions that were met before. A diamond has a mark in the tables."
+    legend = (
+        "Grey may be chance, among so many comparisons, or is on questions that were met before. "
+        "A diamond has a mark in the tables."
+    )
     name = f"{first.split}_{first.measure.lower().replace(' ', '_')}" if by_dataset else "gains"
     return _plot(name, f"{title} {legend}", figure)
+
+
+@matplotlib.rc_context(STYLE)  # type: ignore[arg-type]
+def verdict_plot(panels: Mapping[str, Mapping[str, Gain]], judged: str, baseline: str) -> Plot:
+    """Each change's gain with its interval, in a panel for each group of questions. That of the verdict has colours."""
+    names = list(panels[judged])
+    figure = Figure(figsize=(max(PHONE_WIDTH, 1.5 + 2 * len(panels)), 1.1 + 0.3 * len(names)), layout="constrained")
+    for title, axes in zip(panels, figure.subplots(1, len(panels), sharey=True, squeeze=False)[0], strict=True):
+        for row, gain in enumerate(panels[title].values()):
+            colour = COLOURS.get(gain.verdict if title == judged else "", COLOURS[""])
+            axes.plot([gain.mean - gain.margin, gain.mean + gain.margin], [row, row], color=colour)
+            axes.plot(gain.mean, row, "o", color=colour)
+        axes.axvline(0, color="black", linewidth=0.6)
+        axes.set(title=title, xlabel=f"gain in F1 over {_label(baseline)}", ylim=(len(names) - 0.5, -0.5))
+        axes.set_yticks(range(len(names)), list(map(_label, names)))
+    return _plot("gains", f"Gains over {baseline}, with 95% intervals for the luck of seeds and questions.", figure)
 
 
 @matplotlib.rc_context(STYLE)  # type: ignore[arg-type]

@@ -10,7 +10,7 @@ from ..errors import counted
 from ..files import replacing, write_text
 from .findings import Findings
 from .headline import finding, lead_tables
-from .plots import curve_plot, gain_plot, learning_plots, reliability_plot
+from .plots import Plot, curve_plot, gain_plot, learning_plots, reliability_plot
 from .provenance import describe_run, describe_setting, differing_flags, history_of
 from .tables import SPLIT_TITLES, Table
 
@@ -31,9 +31,7 @@ def write_report(folder: Path, name: str, findings: Findings) -> None:
         ],
         "curve_plots": [curve_plot(split, curves) for split, curves in reversed(findings.curves.items())],
     }
-    for plot in (plot for listed in plots.values() for plot in listed):
-        with replacing(folder / "plots" / f"{plot.name}.pdf") as scratch:
-            scratch.write_bytes(plot.pdf)
+    _write_plots(folder, [plot for listed in plots.values() for plot in listed])
     _write_page(
         folder,
         name=name,
@@ -52,9 +50,16 @@ def write_report(folder: Path, name: str, findings: Findings) -> None:
     )
 
 
-def write_tables_page(folder: Path, name: str, heading: str, tables: Sequence[Table]) -> None:
-    """Write a page that has only these tables."""
-    _write_page(folder, name=name, findings=None, finding=heading, lead=tables)
+def write_tables_page(folder: Path, name: str, heading: str, tables: Sequence[Table], plots: Sequence[Plot]) -> None:
+    """Write a page that has only these tables and plots."""
+    _write_plots(folder, plots)
+    _write_page(folder, name=name, findings=None, finding=heading, lead=tables, lead_plots=plots)
+
+
+def _write_plots(folder: Path, plots: Sequence[Plot]) -> None:
+    for plot in plots:
+        with replacing(folder / "plots" / f"{plot.name}.pdf") as scratch:
+            scratch.write_bytes(plot.pdf)
 
 
 def _write_page(folder: Path, **parts: Any) -> None:

@@ -65,7 +65,7 @@ class Summary:
             *differing_flags(findings.runs),
         ]
         write_text(self.path / TABLES, f"{lead}\n## All tables\n\n{markdown(tables)}")
-        write_text(self.path / "results.tex", latex([*lead_tables(findings), *tables]))
+        write_text(self.path / "results.tex", latex([*lead_tables(findings), *tables], finding(findings)))
         rows = spreadsheet_rows(comparisons + [each for each in findings.headline if each.is_held_out], findings.marks)
         # The byte-order mark makes Excel read it as UTF-8.
         write_csv(self.path / "results.csv", [*rows, *findings.spreadsheet], "utf-8-sig")

@@ -10,7 +10,7 @@ from ..data.languages import named_rules
 from ..errors import counted, some_of
 from ..files import escape_formula
 from ..postprocess.held_out import CHOSEN, FEW_SHOT, HELD_OUT, LEAKED, MARKS, joined_marks, marks_if_held_out
-from .intervals import FEWEST_UNITS, POOLED, Comparison, Estimate
+from .intervals import POOLED, Comparison, Estimate, why_no_interval
 
 BEST_THRESHOLDS = (
     "Each row has the thresholds that are best for these very pages, so it is optimistic. "
@@ -130,8 +130,11 @@ def interval_table(comparison: Comparison, unit: str, marks: Marks, gains: bool 
             cells = {name: interval_cell(comparison, name, model, gains) for name in columns}
             rows.append([model, *(marked(cell, marks, split, model, name) for name, cell in cells.items())])
     what = f"gain in {comparison.measure} over {comparison.reference}" if gains else comparison.measure
-    few = [shown_name(name) for name in columns if not comparison.has_interval(name)]
-    note = f"Too few {unit} for an interval, which needs {FEWEST_UNITS}: {some_of(few)}." if few else ""
+    without: dict[str, list[str]] = {}
+    for name in (name for name in columns if not comparison.has_interval(name)):
+        doubt = why_no_interval(comparison.units[name], comparison.effective[name], unit)
+        without.setdefault(doubt, []).append(shown_name(name))
+    note = " ".join(f"There is none for {some_of(names)}, since {doubt}." for doubt, names in without.items())
     return Table(f"{SPLIT_TITLES[split]} files, {what}, with 95% intervals:", rows, note)
 
 

@@ -1,4 +1,4 @@
-"""The verdict over seeds, on simulated scores, and the analysis of errors."""
+"""The analysis of errors."""
 
 import csv
 
@@ -10,28 +10,6 @@ import run_ensemble
 from utils.data.examples import Example
 from utils.postprocess.metrics import question_scores
 from utils.reporting.error_analysis import Given, kind_of_error
-from utils.reporting.verdict import gain_over_seeds
-
-
-@pytest.mark.parametrize(
-    ("of_seeds", "of_passages", "of_both"), [(0, 0, 1), (2, 0, 0.1), (0, 1, 0.1), (0.7, 1, 1), (0.2, 0.5, 1)]
-)
-def test_the_interval_holds_its_95_percent_whichever_luck_is_larger(of_seeds, of_passages, of_both):
-    """As in real runs, most questions do not change at all, and those of one passage change alike."""
-    random, passages = np.random.default_rng(0), np.repeat(np.arange(120), np.arange(120) % 4 + 1)
-
-    def changes(*shape):
-        return (40 * random.normal(size=(*shape, 120)) * (random.random((*shape, 120)) < 0.2))[..., passages]
-
-    found = [
-        gain_over_seeds(
-            1 + of_seeds * random.normal(size=(3, 1)) + of_passages * changes() + of_both * changes(3), passages
-        )
-        for _ in range(1000)
-    ]
-    mean, margin, detectable = np.array(found).T
-    assert 0.94 <= np.mean(abs(mean - 1) <= margin) < 1
-    assert 0.75 < np.mean(mean - 1 + detectable.mean() > margin) < 0.98
 
 
 @pytest.mark.parametrize(
