@@ -43,7 +43,7 @@ def test_the_flags_and_files_that_a_page_names_exist(page):
     groups = [group for section in flag_table.SECTIONS.values() for listed in section.values() for group in listed]
     known = {flag.name for group in [*groups, TrainingArguments] for flag in fields(group)} | OF_OTHER_PROGRAMS
     text = text_of(page)
-    examples = {"teacher_logit"} if page.name == "extending.md" else set()
+    examples = set(re.findall(r"^    (\w+): \w+ = field", "".join(map(text_of, ROOT.glob("recipes/ideas/*.py"))), re.M))
     named = re.findall(r"(?<![\w-])--([a-z]\w*[a-z0-9])(?![\w*])", text)
     assert set(named) - known - examples == set()
     files = re.findall(r"(?<!    )\b(?:run_\w+\.py|(?:recipes|utils|tests)/[\w/.]*\w)", text)

@@ -1,4 +1,4 @@
-"""The examples of docs/extending.md, each added to the module that it names."""
+"""The examples of docs/extending.md, and those of release 0.4, each added to the module that it names."""
 
 import json
 import re
@@ -33,7 +33,7 @@ from utils.storage.logits import read_logits
 
 TABLES = {"utils.training.losses": "QUESTION_LOSSES", "utils.postprocess.combining": "METHODS"}
 TABLES |= {"utils.pages.stack": "STACKINGS", "utils.data.formats": "FORMATS"}
-PAGE = (ROOT / "docs/extending.md").read_text(encoding="utf-8")
+PAGE = (ROOT / "tests/released/extending.md").read_text(encoding="utf-8")
 ADDED = re.findall(r"```python\n# At the end of (\S+)\.py\n(.*?)```", PAGE, re.DOTALL)
 INSERTED = re.findall(r"```python\n# In run_multidataset.py, above `(.*?)`\n(.*?)```", PAGE, re.DOTALL)
 HEAD, START = re.findall(r"```python\n# (?:As mixture_head.py|In Python, beside that file)\n(.*?)```", PAGE, re.DOTALL)
@@ -49,6 +49,16 @@ def extended():
         exec(code, dict(vars(import_module(path.replace("/", ".")))))
     yield
     patch.stopall()
+
+
+def test_todays_page_has_one_idea_beside_those_examples(tiny_model, tmp_path):
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/extending.md").read_text(encoding="utf-8"), re.DOTALL)
+    (idea,) = (block for block in blocks if block not in PAGE)
+    (tmp_path / "smoothed.py").write_text(idea)
+    flags = SMALL | {"model_name_or_path": tiny_model(), "train_file": SAMPLE / "train", "max_steps": 1, "dropout": 0}
+    run(run_multidataset, **flags, loss="smoothed", output_dir=tmp_path / "edited")
+    run(run_multidataset, **flags, loss="smoothed", idea=tmp_path / "smoothed.py", output_dir=tmp_path / "idea")
+    torch.testing.assert_close(*(load_file(tmp_path / name / "model.safetensors") for name in ("edited", "idea")))
 
 
 def flags_in_the_page(script, having=""):

@@ -8,7 +8,7 @@ from .errors import InputError as InputError
 if TYPE_CHECKING:
     from .serving.reader import Reader as Reader
 
-__version__ = "0.4.0"
+__version__ = "0.5.0"
 
 # These are imported only on demand, since some take seconds.
 _HOMES = {
