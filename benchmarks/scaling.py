@@ -32,6 +32,10 @@ from .processes import DATA, Cost, growth, measure, save_tiny_model
 
 QUESTIONS, PAGES = DATA / "mrqa/SQuAD.jsonl.gz", DATA / "nq/train_pages.simplified.jsonl.gz"
 MODEL = "distilbert/distilbert-base-cased-distilled-squad"
+MESSAGE = (
+    "From - Tue Jan  1 09:00:00 2030\nFrom: ada@example.org\nSubject: Gate {0}\n\n"
+    + "The gate {0} is oiled by hand.\n" * 22
+)
 INDEX = "import sys; from utils import DocumentIndex; DocumentIndex(sys.argv[1])"
 # These import no torch, whose fixed cost would flatter the ratios.
 OPEN_PAGES = """import sys, pathlib, numpy
@@ -141,7 +145,7 @@ def _repeat_run(original: Path, count: int, copy: Path) -> Path:
 
 
 def office(folder: Path, times: int) -> Iterator[tuple[str, Cost]]:
-    """Slides and a spreadsheet are indexed."""
+    """Slides, a spreadsheet and a mailbox are indexed."""
     slides, book = office_oxide.PptxWriter(), openpyxl.Workbook(write_only=True)
     for number in range(500 * times):
         slides.set_slide_title(slides.add_slide(), f"Gate {number}")
@@ -151,8 +155,23 @@ def office(folder: Path, times: int) -> Iterator[tuple[str, Cost]]:
     for number in range(10_000 * times):
         sheet.append([f"Gate {number}", number, "oiled by hand"])
     book.save(folder / "list.xlsx")
+    (folder / "Inbox").write_text("".join(MESSAGE.format(number) for number in range(2000 * times)))
     yield "500 slides", measure("-c", INDEX, folder / "talk.pptx")
     yield "10,000 rows of a sheet", measure("-c", INDEX, folder / "list.xlsx")
+    yield "2,000 messages", measure("-c", INDEX, folder / "Inbox")
+
+
+def refusals(folder: Path, times: int) -> Iterator[tuple[str, Cost]]:
+    """A spreadsheet and a mailbox that are past their limits stand beside a note."""
+    sheet = (book := openpyxl.Workbook(write_only=True)).create_sheet()
+    for number in range(130_000 if times == 1 else 200_000):
+        sheet.append([f"Gate {number}", *range(7)])
+    book.save(folder / "export.xlsx")
+    (folder / "Inbox").write_text(MESSAGE * (120_000 if times == 1 else 600_000))
+    (folder / "note.txt").write_text("The gate is oiled by hand.")
+    index = "import sys, utils; utils.DocumentIndex(sys.argv[1:])"
+    for name in ("export.xlsx", "Inbox"):
+        yield f"refusing {name}", measure("-c", index, folder / name, folder / "note.txt")
 
 
 def index(folder: Path, times: int) -> Iterator[tuple[str, Cost]]:
@@ -165,7 +184,7 @@ def index(folder: Path, times: int) -> Iterator[tuple[str, Cost]]:
 
 
 JOBS: dict[str, Job] = {
-    job.__name__: job for job in (questions, context, ensemble, pages, tables, stack, office, index)
+    job.__name__: job for job in (questions, context, ensemble, pages, tables, stack, office, refusals, index)
 }
 
 

@@ -14,7 +14,8 @@ from helpers import flat, load, run, write_lines
 
 import run_ensemble
 from utils.data.answer_spans import StatedAnswer, nearest_span
-from utils.data.formats import LayoutArguments
+from utils.data.formats import LayoutArguments, read_questions
+from utils.data.sources import Source
 from utils.data.splits import DataArguments, read_splits
 from utils.data.text_files import read_text
 from utils.errors import InputError
@@ -209,3 +210,30 @@ def test_an_ensemble_scores_in_its_members_language(save_logits, tmp_path):
         assert load(folder / "predict_results.json")["predict_f1"] == pytest.approx(expected)
     with pytest.raises(InputError, match="no dataset is named chinese"):
         run(run_ensemble, experts=member, output_dir=tmp_path / "other", language="chinese=zh")
+
+
+@pytest.mark.parametrize(
+    ("folder", "gold"),
+    [
+        ("doccano_spans", [("Orla Venn",)]),
+        ("label_studio_joined_lines", [("Orla\nVenn",), ("Mira",), ("Piet",)]),
+        ("questions_empty_fill", [("Mira",)]),
+    ],
+)
+def test_labels_are_slices_of_their_contexts(folder, gold):
+    (path,) = (Path(__file__).with_name("faults") / folder).iterdir()
+    assert [example.answers for example in read_questions(Source("set", path))[0].examples] == gold
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        {"answers": [[3, 12, "ANSWER"]]},
+        {"entities": [{"id": 1, "label": "ANSWER", "start_offset": 3, "end_offset": 12}]},
+        {"answer": [{"start": 3, "end": 12, "text": "Orla Venn", "labels": ["Answer"]}]},
+    ],
+)
+def test_labelled_ranges_of_other_shapes(tmp_path, labels):
+    file = write_lines(tmp_path / "export", [{"text": "By Orla\nVenn.", "question": "Who?"} | labels])
+    (example,) = read_questions(Source("set", file))[0].examples
+    assert (example.answers, example.spans) == (("Orla\nVenn",), ((3, 12),))

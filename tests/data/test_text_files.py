@@ -41,6 +41,10 @@ def test_a_wrong_encoding_is_named(tmp_path, encoding, message):
     ("text", "encoding"),
     [
         ("The pump was built by Michał Wałęsa.", "cp1250"),
+        ("Toplantı odası ikinci katta.", "cp1254"),
+        ("The meeting is with Ayşe Yılmaz in İzmir.", "cp1254"),
+        ("Þórður býr í Reykjavík og vinnur við höfnina.", "cp1252"),
+        ("Posėdžių salė yra antrame aukšte, šalia įėjimo.", "cp1257"),
         ("The limit is 5 µg at 20 °C.", "cp1252"),
         ("It is ½ inch ± 2, for £40", "cp1252"),
         ("미라는 서울에서 이겼다.", "cp949"),

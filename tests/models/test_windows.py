@@ -2,12 +2,14 @@ import random
 
 import pytest
 from helpers import ENCODERS
+from tokenizers import Tokenizer, pre_tokenizers, processors
 
 from utils.data.examples import Example, QuestionSet
 from utils.data.formats import read_questions
 from utils.data.sources import resolve_sources
 from utils.errors import InputError
 from utils.models.model_flags import WindowArguments
+from utils.models.tokenizing import PlainTokenizer
 from utils.models.window_tables import build_windows
 from utils.models.windows import Windower
 from utils.training.messages import describe_windows
@@ -139,3 +141,16 @@ def test_real_labels_cover_their_gold_span_and_nearly_always_equal_it(tokenizer_
                 equal, total = equal + (span in golds), total + 1
     # The rest end inside a token, such as "Inc." in "Inc.,".
     assert equal / total > 0.97
+
+
+@pytest.mark.parametrize("processor", ["RobertaProcessing", "ByteLevel"])
+def test_a_tokenizer_that_trims_a_space_which_it_added_itself_keeps_each_first_letter(tokenizer_of, processor):
+    backend = Tokenizer.from_str(tokenizer_of("roberta").backend_tokenizer.to_str())
+    backend.pre_tokenizer = pre_tokenizers.Sequence([pre_tokenizers.Whitespace(), pre_tokenizers.ByteLevel()])
+    ends = [("</s>", 2), ("<s>", 0)] if processor == "RobertaProcessing" else []
+    backend.post_processor = getattr(processors, processor)(*ends, trim_offsets=True, add_prefix_space=True)
+    context = "The mill was built by Orla Venn."
+    assert context[slice(*backend.encode(context).offsets[2])] != "mill"
+    windower = Windower(PlainTokenizer(backend.to_str(), 3, 0, False), WindowArguments())
+    (window,) = windower.windows([Example("q", "Who?", context)], [0])
+    assert "".join(context[start:end] for start, end in window["offsets"].reshape(-1, 2)) == context.replace(" ", "")

@@ -15,28 +15,29 @@ from helpers import load, write_pdf
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from utils import DocumentIndex, InputError
+from utils import DocumentIndex, InputError, Reader
 from utils.text.document_files import document_of, read_document
-from utils.text.sheet_text import shown_number
 
 FAULTS, SAVED = Path(__file__).with_name("faults"), Path(__file__).with_name("libreoffice")
-# The manual states these limits. What is read of them must still not be given a wrong label.
-LIMITS = {
-    "docx_equation": "3.75 bar",
-    "docx_numbering": "\nThe fee is 40 crowns a week.\n",
-    "docx_drop_cap": "M\narit Olde",
-    "docx_row_starts_late": "\nSkerry ferry | 18 crowns | 7 crowns\n",
-}
+EXPECTED = load(FAULTS / "expected.json")
 
 
-@pytest.mark.parametrize(("folder", "expected"), load(FAULTS / "expected.json").items())
-def test_reported_files(folder, expected):
-    index = DocumentIndex(FAULTS / folder)
+@pytest.mark.parametrize("folder", EXPECTED)
+def test_reported_files(folder, caplog):
+    index, expected = DocumentIndex(FAULTS / folder), EXPECTED[folder]
     text = "\n".join(index[name].text for name in index)
-    if folder in LIMITS:
-        expected = {"must": [LIMITS[folder]], "must_not": []}
-    assert [part for part in expected["must"] if part not in text] == []
-    assert [part for part in expected["must_not"] if part in text] == []
+    forms = [text] if expected.get("raw") else [text, " ".join(text.split())]
+    assert [part for part in expected["must"] if not any(part in form for form in forms)] == []
+    assert [part for part in expected["must_not"] if any(part in form for form in forms)] == []
+    assert expected.get("warning", "") in caplog.text
+
+
+@pytest.mark.slow
+def test_the_default_models_answer_from_the_reported_files():
+    reader = Reader("deepset/tinyroberta-squad2")
+    asked = {folder: expected for folder, expected in EXPECTED.items() if "question" in expected}
+    found = {folder: reader.ask(asked[folder]["question"], FAULTS / folder)[0]["answer"] for folder in asked}
+    assert found == {folder: expected["answer"] for folder, expected in asked.items()}
 
 
 @pytest.mark.parametrize("name", ["letter.docx", "talk.pptx", "prices.xlsx"])
@@ -78,22 +79,6 @@ def test_slides_and_sheets_are_numbered_as_pages_are():
     assert "Item: Rope | Price: 1,234.50 € | Share: 12.5%" in index.best("Rope", 1)[0].text
 
 
-@pytest.mark.parametrize(
-    ("value", "number_format", "shown"),
-    [
-        (-1234.5, "[$£-809]#,##0.00;[Red]-[$£-809]#,##0.00", "-£1,234.50"),
-        (3, '_("$"* #,##0_);_("$"* \\(#,##0\\)', "$3"),
-        (2.5, '0.0# "%"', "2.5 %"),
-        (0.625, "# ?/?", "0.625"),
-        (1500, "0.00E+00", "1500"),
-        (2500000, '#,##0,, "M"', "2500000"),
-        (2500000, '0, "k"', "2500000"),
-    ],
-)
-def test_a_number_is_shown_in_its_format_or_else_plainly(value, number_format, shown):
-    assert shown_number(value, number_format) == shown
-
-
 def test_office_files_past_a_limit_or_damaged_are_named(tmp_path):
     with zipfile.ZipFile(tmp_path / "large.pptx", "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("ppt/slides/slide1.xml", b" " * 81_000_000)
@@ -105,11 +90,11 @@ def test_office_files_past_a_limit_or_damaged_are_named(tmp_path):
     (tmp_path / "locked.docx").write_bytes(b"\xd0\xcf\x11\xe0" + bytes(600))
     (tmp_path / "cut.docx").write_bytes((SAVED / "letter.docx").read_bytes()[:4000])
     (tmp_path / "old.odt").write_bytes(b"PK")
-    causes = {"large.pptx": "80 MB", "merged.xlsx": "merges", "locked.docx": "password", "cut.docx": "damaged"}
+    causes = {"large.pptx": "80 MB", "locked.docx": "password", "cut.docx": "damaged"}
     for name, cause in (causes | {"old.odt": r"Save it as \.docx"}).items():
         with pytest.raises(InputError, match=f"{name}.*{cause}"):
             read_document(tmp_path / name)
-    assert read_document(tmp_path / "wide.xlsx").text.count("corner") == 2
+    assert [read_document(tmp_path / name).text.count("corner") for name in ("wide.xlsx", "merged.xlsx")] == [2, 2]
 
 
 @pytest.mark.parametrize(
@@ -137,7 +122,11 @@ def test_a_cell_gets_its_own_header_or_none(rows, last_line):
     ("name", "source", "text"),
     [
         ("a.html", "<html><style>.c3{text-decoration:line-through}</style><i class=c3>20</i>25", "25"),
-        ("a.html", "<html><style>.tab{display:none} .tab.on{display:block}</style><p class=tab>a", "a"),
+        (
+            "a.html",
+            "<html><style>.tab{display:none} .tab.on{display:block}</style><p class='tab on'>a<p class=tab>b",
+            "a",
+        ),
         ("a.html", "<html><style>@media print{.x{display:none}}</style><p class=x>a", "a"),
         ("a.html", "<html><style media='print'>.x{display:none}</style><p class=x>a", "a"),
         ("a.html", "<html><style>#old{display:none}</style><p id=old>20<p class=old>25", "25"),

@@ -8,6 +8,7 @@ from helpers import write_lines
 
 from utils import DocumentIndex
 from utils.text.passages import PassageSize
+from utils.text.secrets import is_named_like_a_secret
 
 KEY = "-----BEGIN RSA PRIVATE KEY-----\n" + "A1b+" * 16 + "\n-----END RSA PRIVATE KEY-----\n"
 
@@ -69,3 +70,26 @@ def test_a_deleted_documents_text_leaves_every_index(folder, tmp_path):
     shutil.rmtree(folder / "hr")
     DocumentIndex(folder, exclude=["*draft*"], **cache)
     assert cached_text(tmp_path / "cache").strip() == '"The text of notes.txt."'
+
+
+SECRETS = """Password List.txt|Copy of passwords.txt|aws_credentials|github_token.txt|secrets.yaml|passwords (2).xlsx.gz
+NetflixPassword.docx|Passwords for the office.docx|stripe-api-key.txt|prod.secrets.json|server.pem|id_ed25519
+API Keys.md|2FA backup codes.txt|seed phrase.txt|gmailpassword.txt|service-account-credentials.json|WLAN-Passwords_2030.csv"""
+GUIDES = """Reset your password.md|Reset your password.docx|How to change passwords.txt|password-policy.txt
+gitcredentials.txt|git-credential.txt|server_tokens.md|Forgotten password.docx
+tokenizer.txt|Office keys.txt|secretary.docx|Dress codes.txt"""
+
+
+def test_secrets_are_known_by_the_names_that_people_give_them(tmp_path):
+    secrets, guides = (names.replace("\n", "|").split("|") for names in (SECRETS, GUIDES))
+    assert [name for name in secrets if not is_named_like_a_secret(name)] == []
+    assert list(filter(is_named_like_a_secret, guides)) == []
+    for name in ("secrets.yaml", "settings.yaml", "notes.txt"):
+        (tmp_path / name).write_text("hunter2")
+    assert [list(part) for part in DocumentIndex(tmp_path).current()] == [["notes.txt"], ["settings.yaml"]]
+
+
+@pytest.mark.parametrize("pattern", ["*.TXT", "HR", "Hr/Pay.txt", "{}/HR/*"])
+def test_an_exclusion_holds_in_any_case_of_letters(folder, pattern):
+    (folder / "a.md").write_text("Kept.")
+    assert "hr/pay.txt" not in names(DocumentIndex(folder, exclude=[pattern.format(folder)]))

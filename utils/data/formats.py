@@ -18,7 +18,7 @@ BlankAnswers = Literal["unanswerable", "unlabelled"]
 Question = tuple[str, str, Record]
 """A question's location in its file, its context, and its other fields under the standard names."""
 
-ENCODING_HELP = "Of text files, such as cp1254. Unicode and the common code pages need no flag."
+ENCODING_HELP = "Of text files, such as cp874. Unicode and the common code pages need no flag."
 FROM_PANDAS = 'From pandas, save it with to_json(orient="records").'
 
 
@@ -130,7 +130,7 @@ def _read_flat(record: Record, location: str, columns: Columns) -> Iterator[Ques
     if isinstance(record["question"], dict):
         raise InputError(f"{location}: `question` holds a whole column. {FROM_PANDAS}")
     context = text_field(record, "context", location)
-    if "answers" not in record and (spans := labelled_spans(record, context)):
+    if spans := labelled_spans({"answers": record["answers"]} if "answers" in record else record, context):
         record = record | {"answers": spans}
     yield location, context, record
 

@@ -18,9 +18,19 @@ def is_task(record: Record) -> bool:
 
 
 def labelled_spans(record: Record, context: str) -> list[Record]:
-    """The answers of a flat record from the JSON-MIN export, which has them under the name of the user's tag."""
-    items = (item for value in record.values() if isinstance(value, list) for item in value)
-    return [_answer(item, context) for item in items if isinstance(item, dict) and {"start", "labels"} <= item.keys()]
+    """The answers of a flat record that has them as labelled ranges, under any name.
+
+    Label Studio's JSON-MIN export has {"start", "end", "labels"}, and doccano has [start, end, label].
+    """
+    spans = []
+    for item in (item for value in record.values() if isinstance(value, list) for item in value):
+        if isinstance(item, dict) and {"start", "labels"} <= item.keys():
+            spans.append(item)
+        elif isinstance(item, dict) and {"start_offset", "end_offset", "label"} <= item.keys():
+            spans.append({"start": item["start_offset"], "end": item["end_offset"]})
+        elif isinstance(item, list) and list(map(type, item)) == [int, int, str]:
+            spans.append({"start": item[0], "end": item[1]})
+    return [_answer(span, context) for span in spans]
 
 
 def task_question(task: Record, data: Record, location: str) -> Record:
@@ -44,8 +54,13 @@ def task_question(task: Record, data: Record, location: str) -> Record:
 def _answer(value: Record, context: str) -> dict[str, Any]:
     start, end, text = value["start"], value.get("end"), value.get("text")
     if type(start) is int and type(end) is int:
-        # Offsets count characters, or in old exports UTF-16 units. The text may be left out, or have \n escaped.
+        # Offsets count characters, or in old exports UTF-16 units. The text may be left out, or have its
+        # line breaks escaped, dropped or turned into spaces.
         for first, last in ((start, end), (from_utf16(context, start), from_utf16(context, end))):
-            if text in (None, context[first:last], context[first:last].replace("\n", "\\n")):
+            if text is None or _without_spaces(str(text)) == _without_spaces(context[first:last]):
                 return {"text": context[first:last], "answer_start": first}
     return {"text": text, "answer_start": start}
+
+
+def _without_spaces(text: str) -> str:
+    return re.sub(r"\s|\\[nr]", "", text)

@@ -6,28 +6,22 @@ import io
 import itertools
 import json
 import re
-import warnings
 import zipfile
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from .. import limits
 from ..errors import InputError, first_line, logger, some_of
 from .columns import ABOUT_DOCUMENTS, Columns, is_header, standard_names
 from .fields import Located, Record, StandardRecord, truth_field
 from .text_files import read_text
+from .workbooks import Cell, Sheet, Workbook
 
 DELIMITERS = ",\t;|"
 ROWS_ABOVE_HEADER = 30
 EXCEL_CELL_CHARACTERS = 32_767
 ITEM_AND_GAP = re.compile(r"""(?P<item>'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|\d+)(?P<gap>\s+(?=['"\d]))?""")
-
-
-class Converted(NamedTuple):
-    """A cell whose typed text the spreadsheet has replaced by a date, a formatted number or an error."""
-
-    value: Any
 
 
 def text_rows(path: Path, columns: Columns, encoding: str | None = None) -> Iterator[Located]:
@@ -75,8 +69,6 @@ def _split(lines: Sequence[str], skipped: int, path: Path, **dialect: Any) -> li
 
 def workbook_rows(stream: Any, path: Path, columns: Columns) -> Iterator[Located]:
     """The rows of the one sheet of an xlsx file that has questions."""
-    import openpyxl  # Slow to import, and most runs have no workbook.
-
     try:
         with zipfile.ZipFile(stream) as archive:
             if "content.xml" in archive.namelist():
@@ -85,9 +77,8 @@ def workbook_rows(stream: Any, path: Path, columns: Columns) -> Iterator[Located
                 raise InputError(f"{path} is a zip archive. Unpack it, and name the files in it.")
             if sum(entry.file_size for entry in archive.infolist()) > limits.WHOLE_FILE_BYTES:
                 raise InputError(f"{path} unpacks to more than {limits.WHOLE_FILE_BYTES / 2**30:g} GiB, the limit.")
-        with warnings.catch_warnings(action="ignore"):  # Of styles and extensions, which are not read.
-            book = openpyxl.load_workbook(stream, read_only=True, data_only=True)
-            sheets = {sheet.title: _sheet(sheet, path, columns) for sheet in book.worksheets}
+            book = Workbook(archive)
+            sheets = {name: _sheet(book.sheet(part), path, columns) for name, part, _ in book.sheets}
     except (InputError, MemoryError):
         raise
     except Exception as error:  # The zip, XML and workbook layers each raise their own.
@@ -100,10 +91,12 @@ def workbook_rows(stream: Any, path: Path, columns: Columns) -> Iterator[Located
     yield from _records(sheets[tables[0]], columns, ragged=True)
 
 
-def _sheet(sheet: Any, path: Path, columns: Columns) -> list[tuple[str, list[Any]]]:
-    """A sheet's rows from the header on; none if it has no header."""
-    sheet.reset_dimensions()  # Some programs state a wrong size.
-    rows = ((f"{path}, row {number}", [*map(_typed, cells)]) for number, cells in enumerate(sheet.iter_rows(), 1))
+def _sheet(sheet: Sheet, path: Path, columns: Columns) -> list[tuple[str, list[Any]]]:
+    """A sheet's rows from the header on; none if it has no header. A cell is text, unless that was lost."""
+    rows = (
+        (f"{path}, row {number}", [_typed(cells.get(column, Cell(""))) for column in range(1, max(cells) + 1)])
+        for number, cells in sheet.cells.items()
+    )
     header = next((row for row in itertools.islice(rows, ROWS_ABOVE_HEADER + 1) if is_header(row[1], columns)), None)
     table = [header, *rows] if header else []
     cut = [location for location, cells in table if any(len(cell) == EXCEL_CELL_CHARACTERS for cell in cells)]
@@ -112,23 +105,8 @@ def _sheet(sheet: Any, path: Path, columns: Columns) -> list[tuple[str, list[Any
     return table
 
 
-def _typed(cell: Any) -> str | Converted:
-    """The text that the cell shows, if that can be told."""
-    value = cell.value
-    if value is None:
-        return ""
-    if isinstance(value, str) and cell.data_type != "e":
-        return value.replace("_x000D_", "\r").replace("\r\n", "\n")
-    if isinstance(value, bool):
-        return str(value).upper()
-    if isinstance(value, int | float) and abs(value) < 1e15:  # Excel keeps 15 digits.
-        if cell.number_format in ("General", "@"):
-            return f"{value:.15g}"
-        if shape := re.fullmatch(r"(#,##)?(0+)(?:\.(0+))?(%?)", cell.number_format):
-            commas, digits, decimals, percent = (part or "" for part in shape.groups())
-            width = len(digits) + (len(decimals) + 1 if decimals else 0)
-            return f"{value * (100 if percent else 1):0{width}{',' if commas else ''}.{len(decimals)}f}{percent}"
-    return Converted(value)
+def _typed(cell: Cell) -> str | Cell:
+    return cell if cell.is_converted or cell.doubt else cell.text
 
 
 def _no_header(path: Path, line: str, columns: Columns) -> InputError:
@@ -164,9 +142,11 @@ def _records(rows: Iterable[tuple[str, list[Any]]], columns: Columns, ragged: bo
 
 def _with_structure(record: Record, location: str) -> Record:
     for name, cell in record.items():
-        if isinstance(cell, Converted):
+        if isinstance(cell, Cell) and cell.doubt == "formula":
+            raise InputError(f"{location}: the {name} is a formula without a saved value. Open the file, and save it.")
+        if isinstance(cell, Cell):
             raise InputError(
-                f"{location}: the spreadsheet has turned the {name} into {cell.value}, and what was typed is lost. "
+                f"{location}: the spreadsheet has turned the {name} into {cell.text}, and what was typed is lost. "
                 "Format the column as text, and enter it again."
             )
     if "is_impossible" in record:

@@ -42,8 +42,8 @@ def rereadable(path: Path) -> Path:
 BLOCK = 2**20
 NAME_THE_ENCODING = "Save it as UTF-8, or name its encoding with --encoding."
 # The more code pages there are to choose from, the less a short text can tell them apart.
-ENCODINGS = """utf-8 utf-8-sig utf-16 utf-16-le utf-16-be utf-32 cp1252 cp1250 cp1251 cp1253 cp1255 cp1256 koi8-r
-    cp932 euc_kr gb18030 big5""".split()  # noqa: SIM905
+ENCODINGS = """utf-8 utf-8-sig utf-16 utf-16-le utf-16-be utf-32 cp1252 cp1250 cp1251 cp1253 cp1254 cp1255 cp1256
+    cp1257 koi8-r cp932 euc_kr gb18030 big5""".split()  # noqa: SIM905
 LEAST_CONFIDENCE = 0.03  # Below it a few bytes cannot tell, and the usual Western code page is the better guess.
 
 

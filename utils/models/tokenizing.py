@@ -49,7 +49,8 @@ class PlainTokenizer:
     @cached_property
     def backend(self) -> Tokenizer:
         """The tokenizer itself, which is built once."""
-        backend = Tokenizer.from_str(self.definition)
+        # Some tokenizers take a word's first letter for the space that they have added, and trim it. `tokenize` trims.
+        backend = Tokenizer.from_str(re.sub(r'"trim_offsets": *true', '"trim_offsets":false', self.definition))
         backend.no_truncation()
         backend.no_padding()
         backend.encode_special_tokens = True  # "[SEP]" in a user's text is text.

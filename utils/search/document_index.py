@@ -15,8 +15,9 @@ from ..text.document import Document
 from ..text.document_files import KINDS, document_of, read_document
 from ..text.index_terms import index_terms
 from ..text.passages import PassageSize
+from ..text.secrets import PRIVATE_KEY
 from ..text.sections import Passage, cut_sections
-from .folders import PRIVATE_KEY, TO_SEARCH_ONE, Exclusion, check_documents_exist, describe_left_out, find_documents
+from .folders import TO_SEARCH_ONE, Exclusion, check_documents_exist, describe_left_out, find_documents
 from .index_cache import Entry, IndexCache
 
 PathLike = str | os.PathLike[str]
@@ -44,7 +45,7 @@ class DocumentIndex:
         self._exclude = [Exclusion(pattern) for pattern in ([exclude] if isinstance(exclude, str) else exclude)]
         self._size, self._encoding, self._lock = size, encoding, threading.RLock()
         self._paths: list[Path] = []
-        self._failed: dict[str, tuple[str, str]] = {}  # The stamp of each file that could not be read, and the cause.
+        self._failed: dict[str, Entry] = {}  # The files that could not be read, which are not tried again.
         self._left_out: dict[str, str] = {}
         self._short: dict[str, str] = {}  # The `relative_name` of each file, which is slow to make for thousands.
         self._cache: IndexCache | None = None
@@ -58,7 +59,7 @@ class DocumentIndex:
         check_documents_exist(self._paths)
         try:
             self._cache = IndexCache(cache_dir, self._paths, [size, encoding])
-            self._entries = self._cache.load()
+            self._keep(self._cache.load())
         except (InputError, OSError) as error:
             logger.warning(f"The index is not kept. {error}")
         self.refresh(is_first=True)
@@ -125,7 +126,8 @@ class DocumentIndex:
             causes = {
                 name: "It is of a kind that cannot be read." for name, why in self._left_out.items() if why == "kind"
             }
-            causes |= {name: cause for name, (_, cause) in self._failed.items() if "private key" not in cause}
+            failed = {name: entry.document.warning for name, entry in self._failed.items()}
+            causes |= {name: cause for name, cause in failed.items() if "private key" not in cause}
             short = self._short = {
                 name: self._short.get(name) or self.relative_name(name) for name in self._entries | causes
             }
@@ -147,30 +149,33 @@ class DocumentIndex:
         if is_first and (idle := [each.pattern for each in self._exclude if each.pattern not in found.matched]):
             logger.warning(f"--exclude {some_of(idle)} matches nothing among the documents.")
         progress = tqdm(found.stamps.items(), "Reading the documents", unit="file", delay=2, mininterval=1, leave=False)
-        entries = {name: entry for name, stamp in progress if (entry := self._current(name, stamp))}
-        self._failed = {
-            name: self._failed[name] for name in found.stamps if name not in entries and name in self._failed
-        }
-        changed = [name for name in entries | self._entries if entries.get(name) is not self._entries.get(name)]
-        for name in filter(entries.get, entries if is_first else changed):
-            if entries[name].document.warning:
-                logger.warning(f"{name} {entries[name].document.warning}")
+        known = self._entries | self._failed
+        entries = {name: self._current(name, stamp, known.get(name)) for name, stamp in progress}
+        changed = [name for name in entries | known if entries.get(name) is not known.get(name)]
+        for document in (entries[name].document for name in (entries if is_first else changed) if name in entries):
+            if document.warning:
+                logger.warning(
+                    f"{document.name} {document.warning}" if document.text else f"Passed over: {document.warning}"
+                )
         if changed or is_first:
-            self._use(entries)
+            self._keep(entries)
+            self._use(self._entries)
         if changed and self._cache:
             self._cache.save(entries, changed)
 
-    def _current(self, name: str, stamp: str) -> Entry | None:
-        if name in self._entries and self._entries[name].stamp == stamp:
-            return self._entries[name]
-        if self._failed.get(name, ("",))[0] != stamp:
-            try:
-                return self._entry(self._read(Path(name)), stamp)
-            except Exception as error:  # A parser may fail in any way, and one file must not spoil the search.
-                cause = error if isinstance(error, InputError) else f"{name} cannot be read ({first_line(error)})."
-                self._failed[name] = stamp, str(cause)
-                logger.warning(f"Passed over: {cause}")
-        return None
+    def _keep(self, entries: Mapping[str, Entry]) -> None:
+        self._entries = {name: entry for name, entry in entries.items() if entry.document.text}
+        self._failed = {name: entry for name, entry in entries.items() if not entry.document.text}
+
+    def _current(self, name: str, stamp: str, known: Entry | None) -> Entry:
+        if known and known.stamp == stamp:
+            return known
+        try:
+            return self._entry(self._read(Path(name)), stamp)
+        except Exception as error:  # A parser may fail in any way, and one file must not spoil the search.
+            cause = str(error) if isinstance(error, InputError) else f"{name} cannot be read ({first_line(error)})."
+            may_pass = isinstance(error.__context__ or error, OSError | MemoryError)  # The next search tries again.
+            return self._entry(Document(name, "", warning=cause), stamp)._replace(is_kept=not may_pass)
 
     def _read(self, path: Path) -> Document:
         document = read_document(path, self._encoding)

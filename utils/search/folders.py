@@ -9,25 +9,15 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from ..data.examples import digest
 from ..errors import InputError, some_of
 from ..storage.run_files import DONE, STARTED, matching
 from ..storage.saved_run import SavedRun
-from ..text.document_files import KINDS, SUFFIXES, suffix_of
+from ..text.document_files import HTML_SUFFIXES, KINDS, SUFFIXES, suffix_of
+from ..text.secrets import is_named_like_a_secret
 
 # Folders of version control and of dependencies, besides the hidden ones and any virtual environment.
 TOOLS = {"__MACOSX", "CVS", "_darcs", "node_modules", "bower_components", "site-packages", "__pycache__", "venv"}
-SECRET = r"(?:id_(?:rsa|dsa|ecdsa|ed25519)\w*|credentials?|secrets?|tokens?|passwords?|passwd|shadow|api[ _-]?keys?)"
-VERSION = r"(?:[ _()\d-]|copy|old|new|backup)*"
-# The names in the second half are also those of a manual's pages, such as server_tokens.md, so the suffix decides.
-SECRET_NAME = re.compile(
-    rf"(?:(?:my|our|wi-?fi|bank)[ _-]?)?{SECRET}{VERSION}(?:\..*)?"
-    rf"|(?:(?:all|work|team|admin|root|db|database|server|e?mail|prod)[ _-]?{SECRET}"
-    rf"|logins|(?:recovery|backup)[ _-]?codes){VERSION}(?:\.(?:txt|xlsx|docx))?",
-    re.IGNORECASE,
-)
-# A manual may quote the first line of a key. A real one starts its file, or has its Base64 below.
-KEY_HEADER = r"(?:-----BEGIN [A-Z0-9 ]*PRIVATE KEY|---- BEGIN SSH2 [A-Z ]*PRIVATE KEY|PuTTY-User-Key-File)"
-PRIVATE_KEY = re.compile(rf"\A\s*{KEY_HEADER}|{KEY_HEADER}.{{0,300}}?[A-Za-z0-9+/]{{40}}", re.DOTALL)
 TO_SEARCH_ONE = "To search one, add its path to --documents."
 # Each reason to leave something out, with what the user is told.
 REASONS = {
@@ -51,18 +41,18 @@ class Found:
 
 
 class Exclusion:
-    """A pattern of --exclude. It may be a name, a path inside a folder, or a path from here or from the root."""
+    """A pattern of --exclude. In any case of letters, it is a name, or a path from a folder, here or the root."""
 
     def __init__(self, pattern: str) -> None:
         self.pattern, plain = pattern, os.path.normpath(Path(pattern).expanduser()).replace(os.sep, "/")
         forms = {plain.removeprefix("**/"), plain.replace("/**/", "/").removeprefix("**/")}
         globs = [*map(fnmatch.translate, forms), f"{re.escape(plain)}$"]  # A name may have [brackets] of its own.
-        self._relative = re.compile("|".join(globs), re.IGNORECASE if os.name == "nt" else 0)
-        self._absolute = Path(plain).resolve().as_posix() if "/" in plain else ""
+        self._relative = re.compile("|".join(globs), re.IGNORECASE)
+        self._absolute = Path(plain).resolve().as_posix().casefold() if "/" in plain else ""
 
     def matches(self, forms: Sequence[str], absolute: str) -> bool:
         """Whether it names the file that has these relative `forms` and this resolved path."""
-        is_path = self._absolute == absolute or fnmatch.fnmatch(absolute, self._absolute)
+        is_path = self._absolute == absolute.casefold() or fnmatch.fnmatch(absolute.casefold(), self._absolute)
         return is_path or any(map(self._relative.match, forms))
 
 
@@ -85,6 +75,11 @@ def find_documents(paths: Sequence[Path], exclude: Sequence[Exclusion] = ()) -> 
             elif absolute not in seen:
                 seen.add(absolute)
                 found.stamps[name] = stamp_of(name)
+    if sheets := [stamp_of(name) for name in found.left_out if name.lower().endswith(".css")]:
+        mark = digest(sheets)  # A page's text depends on the sheets that it links.
+        found.stamps |= {
+            name: f"{own} {mark}" for name, own in found.stamps.items() if suffix_of(name) in HTML_SUFFIXES
+        }
     for name in [*found.stamps, *(str(path) for path in paths if path.is_dir())]:  # These were named back in.
         if found.left_out.get(name) != "excluded" or name in found.stamps:
             found.left_out.pop(name, None)
@@ -142,9 +137,9 @@ def _reason_to_leave_out(entry: os.DirEntry[str]) -> str:
         return "hidden"
     if entry.is_symlink():
         return "link"
-    if not entry.is_dir() and not (entry.is_file() and suffix_of(entry.name) in SUFFIXES):
-        return "kind"
-    return "secret" if SECRET_NAME.fullmatch(entry.name) else ""
+    if is_named_like_a_secret(entry.name):  # Before its kind, since the server lists the files of other kinds.
+        return "secret"
+    return "" if entry.is_dir() or (entry.is_file() and suffix_of(entry.name) in SUFFIXES) else "kind"
 
 
 def describe_left_out(left_out: Iterable[tuple[str, str]]) -> Iterator[str]:

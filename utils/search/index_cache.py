@@ -18,6 +18,7 @@ import pyarrow as pa
 from filelock import FileLock
 
 from ..data.examples import digest
+from ..data.fields import whole_characters
 from ..errors import InputError, first_line, logger
 from ..files import ParquetFormat, cache_folder, file_hash
 from ..text.bm25 import TermCounts
@@ -52,12 +53,13 @@ FORMAT = ParquetFormat(
 
 
 class Entry(NamedTuple):
-    """One document of an index."""
+    """One document of an index. Of a file that was refused, it has no text, and the cause is its warning."""
 
     document: Document
     passages: list[Passage]
     terms: TermCounts
     stamp: str = ""  # Of the file, when it was read.
+    is_kept: bool = True  # Whether it goes into the cache.
 
 
 class IndexCache:
@@ -86,7 +88,8 @@ class IndexCache:
         """Write the shards of the documents that are new, have `changed` or are gone."""
         shards: dict[int, list[Entry]] = {_shard_of(name): [] for name in changed}
         for name, entry in entries.items():
-            shards.get(_shard_of(name), []).append(entry)
+            if entry.is_kept:
+                shards.get(_shard_of(name), []).append(entry)
         try:
             with self._lock:
                 paths = {number: self._folder / f"{self._prefix}-{number:02}.parquet" for number in shards}
@@ -115,7 +118,7 @@ def _is_current(shard: Path) -> bool:
     with suppress(InputError, ValueError):
         if shard.name.startswith(_code_version()):
             with FORMAT.read(shard) as (metadata, _):
-                return all(stamp_of(name) == stamp for name, stamp in metadata["stamps"].items())
+                return all(stamp_of(name).split() == stamp.split()[:3] for name, stamp in metadata["stamps"].items())
     return False
 
 
@@ -136,7 +139,7 @@ def _as_row(entry: Entry) -> dict[str, Any]:
         "name": os.fsencode(document.name),
         "stamp": entry.stamp,
         "text": document.text,
-        "warning": document.warning,
+        "warning": whole_characters(document.warning),
         "steps": [offset for span in document.steps for offset in span],
         "block_end": document.block_end,
         "page_starts": document.page_starts,

@@ -3,14 +3,17 @@
 import bisect
 import itertools
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from .. import limits
 from ..data.examples import Span
-from ..errors import InputError
+from ..data.fonts import UNKNOWN
+from ..errors import some_of
 from .visible_text import SourceMap, VisibleText
+
+Doubts = Mapping[str, Sequence[str]]
+"""For each kind of thing that a file does not give as the user sees it, the places that have one."""
 
 LONGEST_HEADING = 200
 TERM_LEVEL = 0  # That of a term in a list of definitions. It is no heading, but a good place to start a passage.
@@ -82,11 +85,12 @@ def document_of_markup(name: str, visible: VisibleText) -> Document:
     return Document(name, visible.text, (), visible.places, steps=steps, headings=sorted(headings), title=visible.title)
 
 
-def document_of_parts(name: str, parts: Sequence[VisibleText], are_pages: bool = False, warning: str = "") -> Document:
+def document_of_parts(
+    name: str, parts: Sequence[VisibleText], are_pages: bool = False, doubts: Doubts | None = None
+) -> Document:
     """Slides, sheets or messages as one document, whose offsets count its own text. No passage spans two of them."""
     starts = list(itertools.accumulate((len(part.text) for part in parts), initial=0))
-    if starts.pop() > limits.CONTEXT_CHARACTERS:
-        raise InputError(f"It has more than {limits.CONTEXT_CHARACTERS:,} characters, the limit. Split it.")
+    starts.pop()
     shifted = [(start, document_of_markup(name, part)) for start, part in zip(starts, parts, strict=True)]
     steps = [(start + first, start + last) for start, part in shifted for first, last in part.steps]
     headings = [
@@ -95,6 +99,9 @@ def document_of_parts(name: str, parts: Sequence[VisibleText], are_pages: bool =
         for heading in [Heading(0, 0, 1, ""), *part.headings]
     ]
     text = "".join(part.text for part in parts)
+    lines = [match[0][:80] for match in re.finditer(f"[^\n]{{0,40}}{UNKNOWN}.*", text)] if UNKNOWN in text else []
+    doubts = {**(doubts or {}), f"signs that cannot be read, given as {UNKNOWN}": [f'"{line}"' for line in lines]}
+    warning = " It ".join(f"has {what}: {some_of(places)}." for what, places in doubts.items() if places)
     return Document(name, text, starts if are_pages else (), warning=warning, steps=steps, headings=headings)
 
 

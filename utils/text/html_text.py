@@ -3,9 +3,11 @@
 import html
 import re
 from html.parser import HTMLParser
+from pathlib import Path
 
 from ..errors import InputError
-from .styles import page_styles
+from .css import PageTree
+from .nesting import Nesting
 from .visible_text import TextBuilder, VisibleText
 
 STARTS_AS_HTML = re.compile(
@@ -14,6 +16,7 @@ STARTS_AS_HTML = re.compile(
 REFERENCE_OR_TEXT = re.compile(r"(&(?:#[0-9]{1,9}|#[xX][0-9a-fA-F]{1,8}|[A-Za-z][A-Za-z0-9]{1,31});?)|&?[^&]*")
 CONFLUENCE_CODE = re.compile(r"(<ac:plain-text(?:-link)?-body>\s*)<!\[CDATA\[(.*?)(?:\]\]>|\Z)", re.DOTALL)
 AMPERSAND = "\ufdd1"  # A code that Unicode keeps free for a program's own use.
+HAS_SHEET_OR_SCRIPT = re.compile(r"<(?:style|link|script)\b|\son[a-z]+\s*=", re.IGNORECASE)
 WIKI_CONTENT = re.compile(r"""id=["']?mw-content-text""")
 
 
@@ -22,17 +25,29 @@ def is_html(text: str) -> bool:
     return bool(STARTS_AS_HTML.match(text[:10_000]))
 
 
-def parse_html(source: str, name: str = "the page", for_search: bool = False) -> VisibleText:
-    """What a reader of the page sees, without its styles, scripts and navigation."""
-    builder = TextBuilder(for_search, bool(WIKI_CONTENT.search(source)), page_styles(source))
+def parse_html(
+    source: str,
+    name: str = "the page",
+    kind: type[TextBuilder] = TextBuilder,
+    folder: Path | None = None,
+    runs_scripts: bool = True,
+) -> VisibleText:
+    """What a reader of the page sees, without its navigation. The sheets that it links are looked for from `folder`."""
+    is_wiki, tree = bool(WIKI_CONTENT.search(source)), PageTree()
     try:
+        if HAS_SHEET_OR_SCRIPT.search(source):  # A selector may look ahead, so the whole tree comes first.
+            add_html(tree, source, 0)
+        # MediaWiki's scripts never show what it hides, such as the keys by which a table is sorted.
+        builder = kind(is_wiki, tree.styles(folder), runs_scripts and not is_wiki and tree.scripts_may_reveal())
         add_html(builder, source, 0)
     except InputError as error:
         raise InputError(f"{name}: {error}") from None
+    except RecursionError:
+        raise InputError(f"{name}: Its elements or its rules of style lie too deep in each other.") from None
     return builder.finish(len(source))
 
 
-def add_html(builder: TextBuilder, source: str, offset: int) -> None:
+def add_html(builder: Nesting, source: str, offset: int) -> None:
     """Give the builder some HTML, which starts at `offset` in its file."""
     parser = _Parser(builder, source, offset)
     # The parser gets a copy with the same offsets, less what it stumbles over. It sees no reference, since those are
@@ -48,7 +63,7 @@ def _resolved(value: str) -> str:
 
 
 class _Parser(HTMLParser):
-    def __init__(self, builder: TextBuilder, source: str, offset: int) -> None:
+    def __init__(self, builder: Nesting, source: str, offset: int) -> None:
         super().__init__()
         self._builder, self._source, self._shift = builder, source, offset
         self._line_starts = [0, *(match.end() for match in re.finditer("\n", source))]
@@ -66,6 +81,9 @@ class _Parser(HTMLParser):
 
     def handle_data(self, data: str) -> None:
         start = self._position()
+        if self.cdata_elem in ("style", "script"):  # Code has no references.
+            self._builder.add(self._source[start : start + len(data)])
+            return
         for match in REFERENCE_OR_TEXT.finditer(self._source, start, start + len(data)):
             text = html.unescape(match[0]) if match[1] else match[0]
             self._builder.add(text, self._shift + match.start(), self._shift + match.end())

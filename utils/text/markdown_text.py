@@ -9,9 +9,10 @@ from markdown_it.token import Token
 
 from .. import limits
 from ..errors import InputError
+from .document_builder import DocumentBuilder
 from .html_text import add_html
 from .markdown_dialects import LESS_THAN, TEXT_MARKUP, for_the_parser, markdown_parser
-from .visible_text import TextBuilder, VisibleText
+from .visible_text import VisibleText
 
 TITLE = re.compile(r"""title *[:=] *["']?(.*?)["']? *""")
 END_OF_LINK = re.compile(r"\](?:\((?:[^()]++|\([^()]*+\))*+\)|\[[^\[\]]*+\])?")
@@ -39,7 +40,7 @@ class _Follower:
     """Feeds the parser's tokens to a builder. They know only their lines, so each piece of text is looked up there."""
 
     def __init__(self, source: str) -> None:
-        self.builder, self.source, self.title = TextBuilder(for_search=True), source, ""
+        self.builder, self.source, self.title = DocumentBuilder(), source, ""
         self.line_starts = [0, *(match.end() for match in re.finditer("\n", source)), len(source)]
         self.at = self.end = 0  # How far the source is read, and where the current block ends.
 
