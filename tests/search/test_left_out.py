@@ -74,7 +74,8 @@ def test_a_deleted_documents_text_leaves_every_index(folder, tmp_path):
 
 SECRETS = """Password List.txt|Copy of passwords.txt|aws_credentials|github_token.txt|secrets.yaml|passwords (2).xlsx.gz
 NetflixPassword.docx|Passwords for the office.docx|stripe-api-key.txt|prod.secrets.json|server.pem|id_ed25519
-API Keys.md|2FA backup codes.txt|seed phrase.txt|gmailpassword.txt|service-account-credentials.json|WLAN-Passwords_2030.csv"""
+API Keys.md|2FA backup codes.txt|seed phrase.txt|gmailpassword.txt
+service-account-credentials.json|WLAN-Passwords_2030.csv"""
 GUIDES = """Reset your password.md|Reset your password.docx|How to change passwords.txt|password-policy.txt
 gitcredentials.txt|git-credential.txt|server_tokens.md|Forgotten password.docx
 tokenizer.txt|Office keys.txt|secretary.docx|Dress codes.txt"""

@@ -143,7 +143,7 @@ class Workbook:
         if "f" in parts and ((value is None and kind != "str") or (value == "0" and self._is_uncomputed)):
             return Cell("", doubt="formula")
         if kind in ("s", "inlineStr", "str"):
-            runs = _runs(parts["is"]) if "is" in parts else [(value or "", None)]
+            runs: Runs = _runs(parts["is"]) if "is" in parts else [(value or "", None)]
             text = _joined(self._strings[int(value)] if kind == "s" and value else runs, font)
             return Cell(shown_text(text, number_format) if text else "", font.is_bold)
         if not value or font.is_struck:

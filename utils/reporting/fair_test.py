@@ -119,7 +119,7 @@ class FairTest:
         gains = {name: gain for name, gain in self.gains[self.judged].items() if name not in self.outsiders}
         seeds, questions = len(self.rows[self.plain]), len(self.groups[self.judged].passages)
         if len(gains) == 1:
-            return verdict_sentence(*gains.values(), seeds, questions, self.plain)
+            return verdict_sentence(next(iter(gains.values())), seeds, questions, self.plain)
         if not any(gain.verdict != "no verdict" for gain in gains.values()):
             return f"No verdict: {next((gain.doubt for gain in gains.values()), 'there is no change')}."
         sentences = [f"Over {counted(seeds, 'seeds')} and {counted(questions, 'questions')}, against {self.plain}:"]

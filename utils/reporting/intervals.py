@@ -18,7 +18,7 @@ POOLED = "pooled over datasets"
 FEWEST_UNITS, FEWEST_EFFECTIVE = 10, 5
 
 
-def effective_number(sizes: Floats) -> float:
+def effective_number(sizes: np.ndarray) -> float:
     """Kish's: it is the number of units if they are equal, and near 1 if one is most of the data."""
     return float(sizes.sum() ** 2 / max((sizes**2).sum(), 1e-9))
 

@@ -55,7 +55,7 @@ def gains_over_seeds(gains: Floats, passages: Sequence[str]) -> list[Gain]:
             found.append(Gain(0.0, doubt="both sides have the same score on every question"))
             continue
         variances = [max(means.var(ddof=1), pooled) / seeds, _luck_of_passages(own, numbers, sizes)]
-        found.append(Gain(float(means.mean()), *(math.sqrt(widths**2 @ variances) for widths in (edges, reaches))))
+        found.append(Gain(float(means.mean()), math.sqrt(edges**2 @ variances), math.sqrt(reaches**2 @ variances)))
     return found
 
 
