@@ -1,12 +1,14 @@
 """`ask` on real documents, with its defaults.
 
-    python -m benchmarks.documents --jobs aws tables television articles papers manuals edit
+    python -m benchmarks.documents --jobs aws tables television articles facts papers manuals edit
 
 DATA/documents has the archives and their questions. With `--reranker none`, BM25 ranks alone, which is the baseline.
 Times need a quiet machine.
 """
 
 import argparse
+import csv
+import itertools
 import json
 import random
 import re
@@ -146,6 +148,27 @@ class Benchmark:
             rows.append([f"{len(drawn)} with {title}", str(len(scores)), str(sum(f1 >= 0.5 for f1 in scores))])
         return rows
 
+    def facts(self) -> Rows:
+        """Model-written facts, each with a question in other words and a near miss. Half are kept apart."""
+        with Path(__file__).with_name("facts.csv").open(encoding="utf-8", newline="") as file:
+            facts = list(csv.DictReader(file))
+        pages: dict[str, str] = {}
+        for (title, heading), section in itertools.groupby(facts, lambda fact: (fact["document"], fact["heading"])):
+            text = " ".join(fact["fact"] for fact in section)
+            pages[f"{title}.md"] = pages.get(f"{title}.md", f"# {title}\n") + f"\n## {heading}\n\n{text}\n"
+        index = self.reader.index(pages)
+        # Each section has two facts of one kind. Which of them is kept apart changes from one section to the next.
+        asked = [fact for number, fact in enumerate(facts) if (number % 4 in (0, 3)) == self.is_tuning]
+        given = [(stands_out(self.reader.ask(fact["question"], index)), fact["answer"]) for fact in asked]
+        true = [question_scores(text, [gold], True)[1] >= 0.5 for text, gold in given if text]
+        misses = [self.reader.ask(fact["near_miss"], index) for fact in asked]
+        figures = {
+            "the true answer stands out": sum(true),
+            "a wrong one does": true.count(False),
+            "a near miss stands out": sum(map(bool, map(stands_out, misses))),
+        }
+        return [["facts", *figures], [f"{len(asked)} of each", *map(str, figures.values())]]
+
     def manuals(self) -> Rows:
         """Questions in a user's own words about four manuals, of which some have no answer."""
         folder, questions = self.unpacked("manuals")
@@ -178,7 +201,7 @@ class Benchmark:
 
 
 def main() -> None:
-    jobs = ["aws", "tables", "television", "articles", "papers", "manuals", "edit"]
+    jobs = ["aws", "tables", "television", "articles", "facts", "papers", "manuals", "edit"]
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--jobs", nargs="+", choices=jobs, default=jobs)
     parser.add_argument("--reranker")
