@@ -37,12 +37,16 @@ PLAIN_CELL = re.compile(r"\w[\w .,%/-]{0,30}")
 
 
 def stands_out(passages: list[Found]) -> str:
-    """The answer that is set above the passages, if any. Before 0.4, each short answer was."""
-    return next((found["answer"] for found in passages if found.get("stands_out", found["answer"])), "")
+    """The answer that is set above the passages, if any."""
+    return next((found["answer"] for found in passages if found["stands_out"]), "")
+
+
+def may_answer(passages: list[Found]) -> bool:
+    return any(found["sentence"] and not found["doubt"] for found in passages)
 
 
 def shown_first(passages: list[Found]) -> str:
-    return stands_out(passages) or next((found.get("sentence", "") for found in passages), "")
+    return stands_out(passages) or next((found["sentence"] for found in passages), "")
 
 
 def cell_questions(markdown: str) -> list[tuple[str, str]]:
@@ -89,6 +93,9 @@ class Benchmark:
             "F1 of what is shown first": f"{squad_v1(list(map(shown_first, found)), golds)['f1']:.1f}",
             "F1 of the short answer": f"{squad_v1(shorts, golds)['f1']:.1f}",
             "the first document is right": sum(any(own[:1]) for own in places),
+            "it is called a near miss": sum(
+                own[0] and bool(each[0]["doubt"]) for own, each in zip(places, found, strict=True) if own
+            ),
             "it is among three": sum(map(any, places)),
             "seconds": f"{seconds:.2f}",
         }
@@ -159,13 +166,16 @@ class Benchmark:
         index = self.reader.index(pages)
         # Each section has two facts of one kind. Which of them is kept apart changes from one section to the next.
         asked = [fact for number, fact in enumerate(facts) if (number % 4 in (0, 3)) == self.is_tuning]
-        given = [(stands_out(self.reader.ask(fact["question"], index)), fact["answer"]) for fact in asked]
+        found = [self.reader.ask(fact["question"], index) for fact in asked]
+        given = [(stands_out(passages), fact["answer"]) for passages, fact in zip(found, asked, strict=True)]
         true = [question_scores(text, [gold], True)[1] >= 0.5 for text, gold in given if text]
         misses = [self.reader.ask(fact["near_miss"], index) for fact in asked]
         figures = {
             "the true answer stands out": sum(true),
             "a wrong one does": true.count(False),
             "a near miss stands out": sum(map(bool, map(stands_out, misses))),
+            "it is said to answer, perhaps": sum(map(may_answer, misses)),
+            "a true one is called a near miss": sum(not may_answer(passages) for passages in found),
         }
         return [["facts", *figures], [f"{len(asked)} of each", *map(str, figures.values())]]
 

@@ -1,55 +1,23 @@
 """`ask` with the real reader and ranker: in Python, as a command, over HTTP and in a browser."""
 
-import http.client
+import csv
 import json
 import re
-import shutil
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
-from urllib.request import urlopen
 
 import openpyxl
 import pytest
-import uvicorn
-from helpers import SMALL, free_port, load, request, run
+from helpers import SMALL, load, run
 
 import run_expert
 from utils import DocumentIndex, InputError, Reader
 from utils.commands import ask
 from utils.commands.reader_flags import ReaderArguments
 from utils.commands.terminal import show_passages
-from utils.search.cascade import DEFAULT_READER
-from utils.serving.http_routes import Service
+
+from .conftest import OILED, PUMP
 
 pytestmark = pytest.mark.slow
-
-HOSTILE = "<img src=x onerror=\"document.title='run'\">"
-PUMP = f"""# Pump manual
-
-## Care
-
-😀 `{HOSTILE}` Check it every week. The pump is oiled **every week**, by the porter.
-
-## Frost
-
-The pump must be drained before a frost. It cannot run with ice inside.
-"""
-OILED = "How often is the pump oiled?"
-
-
-@pytest.fixture(scope="module")
-def reader():
-    return Reader(DEFAULT_READER, precision="fp32")
-
-
-@pytest.fixture
-def folder(tmp_path, reader, monkeypatch):
-    monkeypatch.setattr(ReaderArguments, "load", lambda arguments: reader)
-    (folder := tmp_path / "docs").mkdir()
-    (folder / "pump.md").write_text(PUMP, encoding="utf-8")
-    (folder / "kettle.txt").write_text("The kettle holds two litres.")
-    return folder
 
 
 def test_a_passage_with_its_source_and_its_short_answer(reader, folder):
@@ -108,7 +76,7 @@ def test_scores_a_report_and_a_file_that_tunes_the_reader(folder, tiny_model, tm
     assert (results["predict_exact_match"], results["predict_answer_shown"]) == (25, 50)
     page = browser.new_page(offline=True)
     page.goto((out / "report.html").as_uri())
-    assert page.locator("#retrieval summary").all_inner_texts() == ["What does the boiler take?"]
+    assert page.locator("#retrieval .question").all_inner_texts() == ["What does the boiler take?"]
     assert "<img" in page.inner_text("#reading summary") and not page.locator("img").count()
 
     records = [json.loads(line) for line in (out / "train.jsonl").read_text().splitlines()]
@@ -145,104 +113,11 @@ def test_mistakes(folder, tmp_path):
     assert not (tmp_path / "out").exists()
 
 
-@pytest.fixture
-def served(reader, folder):
-    """The port of a server, and the address at which a proxy offers it under a sub-path."""
-    port, service = free_port(), Service(reader, reader.index(folder), None, 20_000, 4)
-    server = uvicorn.Server(uvicorn.Config(service.application(), port=port, log_level="error", lifespan="off"))
-
-    class Proxy(BaseHTTPRequestHandler):
-        def do_GET(self):
-            connection = http.client.HTTPConnection("127.0.0.1", port)
-            body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-            path = self.path.removeprefix("/team/qa") if self.path.startswith("/team/qa/") else "/outside"
-            connection.request(self.command, path, body, dict(self.headers))
-            reply = connection.getresponse()
-            self.send_response(reply.status)
-            for name, value in reply.getheaders():
-                self.send_header(name, value)
-            self.end_headers()
-            self.wfile.write(reply.read())
-
-        do_POST = do_GET
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Proxy) as proxy:
-        threads = [threading.Thread(target=run, daemon=True) for run in (server.run, proxy.serve_forever)]
-        for thread in threads:
-            thread.start()
-        while not server.started:
-            threads[0].join(0.05)
-        yield port, f"http://127.0.0.1:{proxy.server_port}/team/qa/"
-        server.should_exit = True
-        proxy.shutdown()
-        threads[0].join()
-
-
-def test_the_page_by_keyboard_on_a_phone_behind_a_proxy(served, folder, browser):
-    (_, address), page, asked = served, browser.new_page(viewport={"width": 320, "height": 600}), []
-    page.on("request", lambda sent: asked.append(sent.url))
-
-    def status_after(question):
-        page.fill("input", question)
-        with page.expect_response("**/documents"):
-            page.keyboard.press("Enter")
-        return page.inner_text("#status")
-
-    page.goto(address)
-    page.get_by_text("This searches 2 documents.").wait_for()
-    assert page.evaluate("document.activeElement.id") == "question"
-    assert "may answer this" in status_after(OILED)
-    assert page.inner_text("li .source") == "pump.md › Pump manual › Care"
-    assert page.inner_text("h2") == page.inner_text("mark") == "every week" and HOSTILE in page.inner_text("li")
-    assert page.inner_text(".sentence") == "The pump is oiled every week, by the porter."
-    assert not page.locator("img").count() and page.evaluate("document.documentElement.scrollWidth") <= 320
-    shared = page.url
-    assert "nearest passages" in status_after("Who painted the Mona Lisa?")
-    assert "“Mona”" in page.inner_text("#unknown") and not page.locator("h2, mark").count()
-    page.go_back()
-    page.locator("li .source a").first.click()
-    assert page.inner_text("#passage").endswith("by the porter.") and "drained" in page.inner_text("main")
-    assert HOSTILE in page.inner_text("main") and not page.locator("img").count()
-    page.goto(shared)
-    assert page.inner_text("h2") == "every week" and page.input_value("input") == OILED
-    assert (status_after(" "), status_after("oil " * 3000)[:25]) == (
-        "The question is blank.",
-        "The question is too long.",
-    )
-
-    (folder / "cut.docx").write_bytes(b"PK")
-    status_after(OILED)
-    page.get_by_text("1 file passed over").click()
-    assert "cut.docx is damaged" in page.inner_text("footer") and str(folder) not in page.inner_text("footer")
-    folder.rename(folder.with_name("moved"))
-    assert "documents are gone" in status_after(OILED)
-    assert request(served[0], "/health", method="GET")[0] == 503
-    assert [url for url in asked if not url.startswith(address)] == []
-
-
-def test_only_indexed_documents_are_served_and_never_as_live_markup(served, folder, tmp_path):
-    port = served[0]
-    (folder / "page.html").write_text("<html><p>Hello &lt;script&gt;a()&lt;/script&gt;<script>b()</script>")
-    shutil.copy(Path(__file__).with_name("faults") / "pdf_real_hyphen/a.pdf", folder)
-    for name in ("passwords.txt", "../outside.txt"):
-        (folder / name).write_text("private")
-    with urlopen(f"http://127.0.0.1:{port}/source?document=page.html") as reply:
-        assert b"<script" not in reply.read() and "script-src" not in reply.headers["Content-Security-Policy"]
-    with urlopen(f"http://127.0.0.1:{port}/source?document=a.pdf") as reply:
-        assert (reply.headers["Content-Type"], reply.read()) == ("application/pdf", (folder / "a.pdf").read_bytes())
-    for name in ("passwords.txt", "../outside.txt", tmp_path / "outside.txt", folder / "pump.md"):
-        assert request(port, f"/source?document={name}", method="GET")[0] == 404
-    assert request(port, "/documents", method="GET")[1] == {"count": 4, "passed_over": {}, "gone": []}
-    for path, method in [("/", "GET"), ("/ask", "POST"), ("/documents", "GET"), ("/source?document=pump.md", "GET")]:
-        for headers in [{"Host": "example.org"}, {"Origin": "https://example.org"}]:
-            assert request(port, path, {"question": OILED}, method, headers=headers)[0] == 403
-
-
 def test_an_answer_to_another_question_does_not_stand_out(reader):
     documents = {"leave.md": "# Leave\n\nMaternity leave is 26 weeks. Tell your manager early."}
     (right,), (wrong,) = (reader.ask(f"How long is {kind} leave?", documents) for kind in ("maternity", "paternity"))
     assert (right["answer"], right["stands_out"], right["missing_words"]) == ("26 weeks", True, [])
-    assert (wrong["stands_out"], wrong["unknown_words"]) == (False, ["paternity"])
+    assert (wrong["stands_out"], wrong["unknown_words"], wrong["missing_words"]) == (False, *[["paternity"]] * 2)
     printed = show_passages([wrong])
     assert 'No document has the word "paternity".' in printed and "Answer:" not in printed
 
@@ -307,3 +182,24 @@ def test_a_reader_may_answer_from_a_passage_that_the_ranker_doubts(reader):
         "Who services the dehumidifier?", Path(__file__).with_name("faults") / "search_soft_hyphen"
     )
     assert found["answer"] == "Orla Venn"
+
+
+def test_the_report_sorts_answers_as_their_owner_would(folder, tmp_path, browser):
+    faults, book = Path(__file__).with_name("faults"), openpyxl.Workbook()
+    with (faults / "office_questions.csv").open(newline="") as file:
+        for row in csv.reader(file):
+            book.active.append(row)
+    book.active.append(["How do I switch the child lock on?", "Hold the Eco and Timer buttons together"])
+    book.active.append(["What is the price of the impeller?", 86])
+    book.active["B10"].number_format = '"£"#,##0.00'
+    book.active.append(["Who runs the IT helpdesk?", "Dr Priya Raman"])
+    book.save(tmp_path / "asked.xlsx")
+    run(ask, documents=faults / "office", input_file=tmp_path / "asked.xlsx", output_dir=tmp_path / "out")
+    page = browser.new_page(offline=True)
+    page.goto((tmp_path / "out/report.html").as_uri())
+    wrong, right = (page.locator(f"#{name} summary").all_inner_texts() for name in ("reading", "right"))
+    assert len(wrong) == 3 and re.search(r"Expected: Thursday mornings\s+Given: Monday mornings", wrong[0])
+    assert len(right) == 6 and re.search(r"Expected: 48\s+Given: £48", right[1]) and "Given: Child lock To" in right[4]
+    assert "Priya" in page.inner_text("#partly") and "dishwasher.pdf, page 3" in page.text_content("#right")
+    results = load(tmp_path / "out/predict_results.json")
+    assert [results[f"predict_{name}"] for name in ("right", "partly_right", "wrong")] == [6, 1, 3]

@@ -25,7 +25,7 @@ from ..data.examples import digest
 from ..data.formats import LayoutArguments
 from ..errors import InputError, check_range, counted
 from ..files import write_json, write_text
-from ..search.cascade import DEFAULT_READER, Result
+from ..search.cascade import DEFAULT_READER, Result, as_passages
 from ..search.document_index import DocumentIndex, as_paths
 from ..search.evaluation import (
     Asked,
@@ -91,7 +91,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     index = args.index(reader)
 
     def passages_for(question: str) -> list[Result]:
-        return reader.marked(question, index, reader.cascade(question, index, args.options)[1][: args.top_k])
+        return as_passages(reader.marked(question, index, reader.cascade(question, index, args.options)[1], args.top_k))
 
     if args.question is not None:
         passages = passages_for(args.question)
@@ -148,9 +148,11 @@ def score(args: AskArguments, questions: Sequence[Asked], reader: Reader, index:
 def _outcome(asked: Asked, reader: Reader, index: DocumentIndex, options: AnswerOptions) -> SearchOutcome:
     retrieved, hits = reader.cascade(asked.question, index, options)
     _, plain = reader.cascade(asked.question, index, options, by_bm25_alone=True)
-    shown = reader.marked(asked.question, index, hits[: options.top_k])
-    by_bm25 = reader.marked(asked.question, index, plain[: options.top_k], by_bm25_alone=True)
-    return SearchOutcome(asked, retrieved, [hit.passage for hit in hits], shown, by_bm25, is_stated(asked, index))
+    shown = reader.marked(asked.question, index, hits, options.top_k)
+    by_bm25 = reader.marked(asked.question, index, plain, options.top_k, by_bm25_alone=True)
+    read = [hit.passage for hit in shown]
+    read += [hit.passage for hit in hits if hit.passage not in read]
+    return SearchOutcome(asked, retrieved, read, as_passages(shown), as_passages(by_bm25), is_stated(asked, index))
 
 
 def _tuning_advice(args: AskArguments, folder: Path, records: Sequence[dict[str, Any]]) -> str:

@@ -28,19 +28,21 @@ def _source(result: Result) -> str:
 
 def show_passages(passages: Sequence[Result]) -> str:
     """What `ask` prints: each passage under its source, with its best sentences and any short answer marked."""
-    relevant = [number for number, found in enumerate(passages, 1) if found["sentence"]]
-    unknown = passages[0]["unknown_words"] if passages else []
-    parts = [printable(f"No document has the word {_either(unknown)}.")] if unknown else []
+    may_answer = any(found["sentence"] and not found["doubt"] for found in passages)
+    if not passages:
+        return f"{NOTHING_RELEVANT} No passage shares a word with the question."
+    unknown = passages[0]["unknown_words"]
+    lacking = printable(f" No document has the word {_either(unknown)}.") if unknown else ""
+    verdict = "No passage says just what you asked." if any(found["doubt"] for found in passages) else NOTHING_RELEVANT
+    parts = [] if may_answer else [f"{verdict}{lacking} The nearest passages:"]
     for number, found in enumerate(passages, 1):
-        if number == max(relevant, default=0) + 1:
-            parts.append("Less likely:" if relevant else f"{NOTHING_RELEVANT} The nearest passages:")
         source = " > ".join([_source(found), *found["headings"]])
-        lines = [f"{number}. {source}  (relevance {found['long_score']:.2f})"]
+        remark = "" if found["sentence"] else ", only a near match"
+        lines = [f"{number}. {source}  (relevance {found['long_score']:.2f}{remark})"]
         lines += [f"   Answer: {' '.join(found['answer'].split())}"] if found["stands_out"] else []
-        if found["sentence"] and (missing := [word for word in found["missing_words"] if word not in unknown]):
-            lines.append(f"   This passage does not have the word {_either(missing)}.")
+        lines += [f"   Perhaps a near miss. {found['doubt']}"] if found["doubt"] else []
         parts.append("\n".join([*map(printable, lines), *(f"   | {line}" for line in _with_marks(found).split("\n"))]))
-    return "\n\n".join(parts) or f"{NOTHING_RELEVANT} No passage shares a word with the question."
+    return "\n\n".join(parts)
 
 
 def _either(words: Sequence[str]) -> str:
@@ -54,7 +56,9 @@ def _with_marks(found: Result) -> str:
         return text
     last, end = first + len(found["sentence"]), start + len(found["answer"])
     inside = (
-        _marked(text[first:start], text[start:end], text[end:last], _has_colour()) if start >= 0 else text[first:last]
+        _marked(text[first:start], text[start:end], text[end:last], _has_colour())
+        if start >= 0 and not found["doubt"]
+        else text[first:last]
     )
     return f"{text[:first]}»{inside}«{text[last:]}"
 

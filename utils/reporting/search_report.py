@@ -8,7 +8,8 @@ import jinja2
 from ..data.fields import whole_characters
 from ..files import write_text
 from ..search.document_index import DocumentIndex
-from ..search.evaluation import RIGHT_F1, STEPS, UNSTATED, SearchOutcome
+from ..search.evaluation import STEPS, UNSTATED, SearchOutcome
+from ..search.verdicts import PARTLY_RIGHT, RIGHT, VERDICTS
 from ..text.document_files import page_name
 from .disagreements import marked_segments
 from .tables import Table
@@ -18,6 +19,8 @@ ADVICE = {
     "ranking": "BM25 found the answer, but the ranker did not pass it on. A higher --max_windows reads more passages.",
     "reading": "The reader had the passage, and gave another answer or none. Tuning it on train.jsonl may help.",
     UNSTATED: "The search may be right. Read its passage, or give the answer in the document's own words.",
+    PARTLY_RIGHT: "The answer is incomplete, says more than was asked, or is shown with a doubt.",
+    RIGHT: "",
 }
 
 
@@ -43,13 +46,11 @@ def search_tables(results: Mapping[str, float], top_k: int) -> list[Table]:
     lost = [[step, str(results[f"predict_lost_at_{step}"])] for step in STEPS]
     lost.append(["the expected answer stands in no document", str(results[f"predict_{UNSTATED}"])])
     title = f"Scores on {results['predict_samples']:,} questions"
+    verdicts = [[name, str(results[f"predict_{name.replace(' ', '_')}"])] for name in VERDICTS]
     return [
+        Table("Answers", [["verdict", "questions"], *verdicts]),
         Table(title, [["", "BM25 alone", "this search"], *scores], leak if results["predict_trained_on"] else ""),
-        Table(
-            "Where the misses were lost",
-            [["step", "questions"], *lost],
-            f"A miss has an F1 below {100 * RIGHT_F1:g}, or another number.",
-        ),
+        Table("Where the wrong answers were lost", [["step", "questions"], *lost]),
     ]
 
 
@@ -59,7 +60,7 @@ def write_search_report(
     """One page that needs no network."""
     loader = jinja2.FileSystemLoader(Path(__file__).parent)
     environment = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined)
-    groups = {step: [each for each in outcomes if each.lost_at == step] for step in (*STEPS, UNSTATED, "")}
+    groups = {name: [each for each in outcomes if (each.lost_at or each.verdict) == name] for name in ADVICE}
     template = environment.get_template("search_report.html.jinja")
     write_text(
         path,

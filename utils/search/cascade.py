@@ -24,11 +24,11 @@ PASSAGES_READ, PASSAGES_RANKED = 3, 20
 RANKED_FOR_EACH = 4  # If more are read, the ranker is shown up to this many times as many.
 BM25_WEIGHT = 0.5
 HIGH_RELEVANCE = 8.0  # Log-odds that a ranker seldom gives to a passage far down BM25's list.
+ALL_TERMS = 2.0  # Log-odds in favour of a sentence that has all of the question's terms.
 READER_WEIGHT = 0.5  # A span's score is the sum of two logits.
 RELEVANT = 0.5  # The least `long_score` of a passage that is not merely the nearest, unless it has a short answer.
 PLAUSIBLE = 0.25  # The least at which it may have one.
-# A reader is sure of an answer that beats "no answer" by these log-odds. If it always answers, the score must do.
-SURE_MARGIN, SURE_SCORE = 3.0, 0.5
+MARGIN_OF_EVEN_ODDS = 4.0  # A reader that always answers has no margin. A score of one half counts as this one.
 YES_NO_QUESTION = re.compile(
     r"(is|are|was|were|do|does|did|can|could|may|must|will|would|should|has|have)\b(?!.* or )", re.IGNORECASE
 )
@@ -53,12 +53,12 @@ class Short(NamedTuple):
     start: int
     end: int
     score: float
-    is_sure: bool = False  # Whether the reader has little doubt of it.
+    margin: float = 0.0  # The log-odds by which the reader prefers it to "no answer".
     more: Mapping[str, Any] = {}
 
 
 class Hit(NamedTuple):
-    """A passage that was read, with its good short answers, best first. marking.py fills in the last four fields."""
+    """A passage that was read, with its good short answers, best first. marking.py fills in the other fields."""
 
     passage: Passage
     long_score: float
@@ -66,8 +66,10 @@ class Hit(NamedTuple):
     relevance: float  # By the ranker alone.
     sentence: Span | None = None  # A range of the passage's text.
     stands_out: bool = False
+    doubt: str = ""  # Why it seems to be a near miss.
     missing_words: Sequence[str] = ()
     unknown_words: Sequence[str] = ()
+    shared_words: Sequence[Span] = ()
 
     @property
     def is_relevant(self) -> bool:
@@ -95,10 +97,18 @@ def cut(question: str, passages: Sequence[Passage], ranker: Ranker, count: int) 
         texts = [passage.context for passage in passages[start : start + step]]
         relevance = np.concatenate([relevance, ranker(question, texts)])
         ranks = relevance + lags[: len(relevance)]
+    # A long passage on many things may hide from the ranker the one sentence that has all of the question's terms.
+    if passages and ranks.max() < 0 and (sentence := _sentence_with(set(question_terms(question)), passages[0])):
+        relevance[0] = ranks[0] = max(relevance[0], *ranker(question, [passages[0].lead_in + sentence]) + ALL_TERMS)
     return [
         RankedPassage(passages[i], float(relevance[i]), float(ranks[i]))
         for i in np.argsort(-ranks, kind="stable")[:count]
     ]
+
+
+def _sentence_with(terms: set[str], passage: Passage) -> str:
+    texts = (passage.text[start:end] for start, end in sentences(passage))
+    return next((text for text in texts if terms < set(index_terms(text))), "")
 
 
 def hits_of_spans(
@@ -135,10 +145,8 @@ def hits_of_spans(
             start, end = passage.start + start, passage.start + end
             if not is_fragment and not any(start < short.end and short.start < end for short in shorts):
                 score = float(np.exp((margin + lag) / temperature - total))
-                is_sure = (
-                    (margin + (threshold or 0)) / temperature >= SURE_MARGIN if knows_no_answer else score >= SURE_SCORE
-                )
-                shorts.append(Short(passage.document.text[start:end], start, end, score, is_sure))
+                own_margin = margin + (threshold or 0) if knows_no_answer else MARGIN_OF_EVEN_ODDS + _log_odds(score)
+                shorts.append(Short(passage.document.text[start:end], start, end, score, own_margin))
         hits.append(Hit(passage, long_score, shorts, relevance))
     return sorted(hits, key=lambda hit: -hit.long_score)
 
@@ -161,6 +169,10 @@ def _long_score(rank: float, margin: float) -> float:
     return float(sigmoid(rank + READER_WEIGHT * max(margin, 0)))
 
 
+def _log_odds(share: float) -> float:
+    return float(np.log((share + 1e-9) / (1 + 1e-9 - share)))
+
+
 def hits_of_stack(ranked: Sequence[RankedPassage], results: Sequence[Result]) -> list[Hit]:
     """The passages with the answers of a QuesBELM stack, best first. It has its own scores and thresholds."""
     hits = []
@@ -168,13 +180,10 @@ def hits_of_stack(ranked: Sequence[RankedPassage], results: Sequence[Result]) ->
         start, end, first, last = (passage.start + result[key] for key in ("start", "end", "long_start", "long_end"))
         more = {key: result[key] for key in ("long_answer", "long_score")}
         more |= dict(zip(("long_start", "long_end"), _in_source(passage, first, last), strict=True))
-        shorts = (
-            [Short(result["answer"], start, end, result["score"], result["score"] >= SURE_SCORE, more)]
-            if result["answer"] or first < last
-            else []
-        )
-        odds = (result["long_score"] + 1e-9) / (1 + 1e-9 - result["long_score"])
-        hits.append(Hit(passage, _long_score(rank, np.log(odds) / READER_WEIGHT), shorts, relevance))
+        margin = MARGIN_OF_EVEN_ODDS + _log_odds(result["score"])
+        short = Short(result["answer"], start, end, result["score"], margin, more)
+        long_score = _long_score(rank, _log_odds(result["long_score"]) / READER_WEIGHT)
+        hits.append(Hit(passage, long_score, [short] if result["answer"] or first < last else [], relevance))
     return sorted(hits, key=lambda hit: -hit.long_score)
 
 
@@ -186,14 +195,23 @@ def as_passages(hits: Sequence[Hit]) -> list[Result]:
         long_start, long_end = _in_source(passage, passage.start, passage.end)
         first, last = hit.sentence or (-1, -1)
         results.append(
-            _located(passage, short)
+            _located(passage, short, _first_place(hit))
             | {"headings": list(passage.headings), "long_answer": passage.text, "long_score": hit.long_score}
             | {"long_start": long_start, "long_end": long_end}
             | {"answer_at": short.start - passage.start if short.start < short.end else -1}
             | {"sentence": passage.text[first:last], "sentence_at": first, "stands_out": hit.stands_out}
+            | {"doubt": hit.doubt, "shared_words_at": [list(span) for span in hit.shared_words]}
             | {"missing_words": list(hit.missing_words), "unknown_words": list(hit.unknown_words)}
         )
     return results
+
+
+def _first_place(hit: Hit) -> int:
+    """The start of a passage's marked sentences, or else of the one that has most of the question's words."""
+    if hit.sentence:
+        return hit.sentence[0]
+    counts = {first: sum(first <= at < last for at, _ in hit.shared_words) for first, last in sentences(hit.passage)}
+    return max(counts, key=counts.__getitem__, default=0)
 
 
 def as_short_answers(hits: Sequence[Hit]) -> list[Result]:
@@ -206,9 +224,10 @@ def as_short_answers(hits: Sequence[Hit]) -> list[Result]:
     return [first, *sorted(others, key=lambda result: -result["score"])] if results else []
 
 
-def _located(passage: Passage, short: Short) -> Result:
+def _located(passage: Passage, short: Short, place: int = 0) -> Result:
+    """Its page is that of the short answer, or else of this `place` in the passage."""
     document, (start, end) = passage.document, _in_source(passage, short.start, short.end)
-    page = {"page": document.page_of(short.start if end else passage.start)} if document.page_starts else {}
+    page = {"page": document.page_of(short.start if end else passage.start + place)} if document.page_starts else {}
     return {"answer": short.text, "score": short.score, "document": document.name, "start": start, "end": end} | page
 
 

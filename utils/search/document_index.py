@@ -43,7 +43,7 @@ class DocumentIndex:
         exclude: Iterable[str] = (),
     ) -> None:
         self._exclude = [Exclusion(pattern) for pattern in ([exclude] if isinstance(exclude, str) else exclude)]
-        self._size, self._encoding, self._lock = size, encoding, threading.RLock()
+        self._size, self._encoding, self.lock = size, encoding, threading.RLock()
         self._paths: list[Path] = []
         self._failed: dict[str, Entry] = {}  # The files that could not be read, which are not tried again.
         self._left_out: dict[str, str] = {}
@@ -95,7 +95,7 @@ class DocumentIndex:
 
     def best(self, question: str, count: int) -> list[Passage]:
         """The passages that match best, without copies. Unless there are few, each shares a word with the question."""
-        with self._lock:
+        with self.lock:
             self.refresh()
             if self.missing and not self._entries:
                 raise InputError(f"The documents are gone: {some_of(self.missing)} was moved, renamed or deleted.")
@@ -121,7 +121,7 @@ class DocumentIndex:
 
         What is left out on purpose is not among those, since its very name may be private.
         """
-        with self._lock:
+        with self.lock:
             self.refresh()
             causes = {
                 name: "It is of a kind that cannot be read." for name, why in self._left_out.items() if why == "kind"

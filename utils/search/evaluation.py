@@ -22,18 +22,15 @@ from ..text.index_terms import index_terms
 from ..text.sections import Passage
 from .cascade import Result
 from .document_index import DocumentIndex
+from .marking import ASKS_FOR_STEPS
+from .verdicts import PARTLY_RIGHT, RIGHT, VERDICTS, WRONG, verdict_of
 
-RIGHT_F1 = 0.5
 # An answer of this many terms may be reworded. A passage holds it if it has this share of them.
 LONG_ANSWER, SHARE_HELD = 4, 0.7
 NEGATIVES = 2  # For each question, in the training file.
 STEPS = ("retrieval", "ranking", "reading")
 UNSTATED = "unstated"  # In place of a step: no document has the expected answer in those words.
 HYPHEN = re.compile(r"(?<=[^\W\d])-(?=[^\W\d])")
-NUMBER_WORDS = """zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen sixteen
-    seventeen eighteen nineteen twenty thirty forty fifty sixty seventy eighty ninety hundred thousand million billion
-    half once twice""".split()  # noqa: SIM905
-NUMBER = re.compile(rf"(?<![\w.])[-−]?\d+(?:[.:]\d+)*|\b(?:{'|'.join(NUMBER_WORDS)})\b")
 
 
 class Asked(NamedTuple):
@@ -118,12 +115,6 @@ def is_stated(asked: Asked, index: DocumentIndex) -> bool:
     return any(map(asked.is_answered_by, own or index.best(" ".join(asked.answers or ()), 100)))
 
 
-def _numbers(text: str) -> set[str]:
-    """The numbers that a text has, with "two" and "2" alike."""
-    found = NUMBER.findall(re.sub(r"(?<=\d),(?=\d{3})", "", text.lower()))
-    return {str(NUMBER_WORDS.index(each)) if each in NUMBER_WORDS[:21] else each for each in found}
-
-
 @dataclass(frozen=True)
 class SearchOutcome:
     """What became of a labelled question. `retrieved` are BM25's passages, and `read` the ranker's, best first."""
@@ -152,11 +143,27 @@ class SearchOutcome:
         return question_scores(text, self.asked.answers or (), True, language)
 
     @property
-    def is_right(self) -> bool:
-        """An F1 of one half is not enough for "two hours" against "six hours", so the numbers must agree too."""
-        given, wanted = _numbers(self.answer), [_numbers(gold) for gold in self.asked.answers or [""]]
-        agrees = any(not numbers or (given and (given <= numbers or numbers <= given)) for numbers in wanted)
-        return self.scores[1] >= RIGHT_F1 and agrees
+    def offered(self) -> Result | None:
+        """The first passage that has a marked sentence."""
+        return next((found for found in self.shown if found["sentence"]), None)
+
+    @property
+    def given(self) -> str:
+        """What its asker would take for the answer: the short one, or the sentences if the question needs those."""
+        if not (found := self.offered):
+            return ""
+        return (
+            found["answer"] if found["answer"] and not ASKS_FOR_STEPS.search(self.asked.question) else found["sentence"]
+        )
+
+    @property
+    def verdict(self) -> str:
+        """One of VERDICTS. What the search itself calls a near miss is no answer, and at best partly right."""
+        found, question = self.offered, self.asked.question
+        if not self.asked.answers:
+            return RIGHT if not found or found["doubt"] else WRONG if found["stands_out"] else PARTLY_RIGHT
+        verdict = min((verdict_of(question, self.given, each) for each in self.asked.answers), key=VERDICTS.index)
+        return PARTLY_RIGHT if verdict == RIGHT and found and found["doubt"] else verdict
 
     def holding(self, passages: Sequence[Passage]) -> list[Passage]:
         """Which of these passages hold the answer."""
@@ -166,12 +173,16 @@ class SearchOutcome:
 
     @property
     def lost_at(self) -> str:
-        """One of STEPS, UNSTATED, or "" if the answer is right. To answer where there is none is the reader's fault."""
-        if self.is_right:
+        """One of STEPS, UNSTATED, or "" unless the answer is wrong. To invent an answer is the reader's fault."""
+        if self.verdict != WRONG:
             return ""
         if not self.asked.answers or self.holding(self.read):
             return "reading"
         return "ranking" if self.holding(self.retrieved) else "retrieval" if self.is_stated else UNSTATED
+
+    def page_of(self, passage: Passage) -> int:
+        """That of the passage's first mark, or 0 if its document has no pages."""
+        return passage.document.page_of(passage.start + next((span[0] for span, _ in self.marks(passage)), 0))
 
     def marks(self, passage: Passage) -> list[tuple[Span, str]]:
         """The ranges of a passage's text that the report marks, each with its kind."""
@@ -227,6 +238,7 @@ def search_scores(outcomes: Sequence[SearchOutcome], top_k: int, trained_on: fro
         "trained_on": len(outcomes) - len(new),
         UNSTATED: sum(each.lost_at == UNSTATED for each in outcomes),
     }
+    counts |= {name.replace(" ", "_"): sum(each.verdict == name for each in outcomes) for name in VERDICTS}
     counts |= {f"lost_at_{step}": sum(each.lost_at == step for each in outcomes) for step in STEPS}
     figures = {name: 100 * float(np.mean(values)) for name, values in shares.items() if values} | counts
     return {f"predict_{name}": value for name, value in figures.items()}

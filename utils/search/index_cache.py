@@ -31,7 +31,7 @@ SHARDS, LOCK = 64, ".lock"
 NUMBERS = pa.list_(pa.int32())
 FORMAT = ParquetFormat(
     "indexed documents",
-    version=3,
+    version=4,
     schema=pa.schema(
         {
             "name": pa.binary(),  # A file's name need not be Unicode.
@@ -40,6 +40,7 @@ FORMAT = ParquetFormat(
             "warning": pa.string(),
             "steps": NUMBERS,
             "block_end": pa.string(),
+            "outline": pa.large_string(),
             "page_starts": NUMBERS,
             "places": NUMBERS,
             "passages": NUMBERS,
@@ -142,6 +143,7 @@ def _as_row(entry: Entry) -> dict[str, Any]:
         "warning": whole_characters(document.warning),
         "steps": [offset for span in document.steps for offset in span],
         "block_end": document.block_end,
+        "outline": document.outline,
         "page_starts": document.page_starts,
         "places": None if document.places is None else document.places.runs.ravel(),
         "passages": [offset for passage in entry.passages for offset in (passage.start, passage.end)],
@@ -152,9 +154,8 @@ def _as_row(entry: Entry) -> dict[str, Any]:
 def _from_row(row: Mapping[str, Any]) -> Entry:
     places = None if row["places"] is None else SourceMap(np.array(row["places"], dtype=np.int32).reshape(-1, 3))
     steps = list(zip(row["steps"][::2], row["steps"][1::2], strict=True))
-    document = Document(
-        os.fsdecode(row["name"]), row["text"], row["page_starts"], places, row["warning"], steps, row["block_end"]
-    )
+    as_stored = {name: row[name] for name in ("text", "page_starts", "warning", "block_end", "outline")}
+    document = Document(os.fsdecode(row["name"]), places=places, steps=steps, **as_stored)
     parts = zip(row["passages"][::2], row["passages"][1::2], map(tuple, row["headings"]), strict=True)
     return Entry(
         document,

@@ -25,7 +25,7 @@ from ..models.running import ABANDONED
 from ..search.cascade import Result
 from ..search.document_index import DocumentIndex
 from .reader import Reader
-from .web_pages import asking_page, source_page
+from .web_pages import Link, asking_page, link_to, source_page
 
 LOOPBACK = ("localhost", "127.0.0.1", "::1", "0.0.0.0", "::")
 SECONDS_FOR_A_BODY = 30
@@ -114,8 +114,8 @@ class Service:
             Route("/", lambda _: asking_page(), methods=["GET"]),
             Route("/documents", self._documents, methods=["GET"]),
             Route("/source", self._source, methods=["GET"]),
-            Route("/ask", self._queued(_SearchBody, partial(self._search, self.reader.ask)), methods=["POST"]),
-            Route("/search", self._queued(_SearchBody, partial(self._search, self.reader.search)), methods=["POST"]),
+            Route("/ask", self._queued(_SearchBody, self._ask), methods=["POST"]),
+            Route("/search", self._queued(_SearchBody, self._search), methods=["POST"]),
             Route("/health", self._health, methods=["GET"]),
         ]
         return self._guard(Starlette(routes=routes, exception_handlers={HTTPException: _refusal}))
@@ -150,26 +150,25 @@ class Service:
 
     def _documents(self, request: Request) -> Response:
         documents, passed_over = self._index.current()
-        return _json({"count": len(documents), "passed_over": passed_over, "gone": self._index.missing})
+        unread = {name: f"{name} {document.warning}" for name, document in documents.items() if document.warning}
+        return _json(
+            {"count": len(documents), "read_in_part": unread, "passed_over": passed_over, "gone": self._index.missing}
+        )
 
     def _source(self, request: Request) -> Response:
         """A name is only looked up in the index, and never used as a path."""
-        name, documents = request.query_params.get("document", ""), self._index.current()[0]
-        start, end = (request.query_params.get(key, "0") for key in ("start", "end"))
-        if name not in documents:
-            raise HTTPException(404, "There is no such document among those that are searched.")
-        if not re.fullmatch(r"[0-9]{1,9},[0-9]{1,9}", f"{start},{end}"):
-            raise HTTPException(400, "start and end must be whole numbers.")
-        return source_page(name, documents[name], int(start), int(end))
+        try:
+            link = Link.model_validate(dict(request.query_params))
+        except ValidationError as error:
+            raise _bad_request(error) from None
+        return source_page(link, self._index.current()[0].get(link.document))
 
     def _queued(self, kind: type[Body], work: Callable[[Body], Any]) -> Callable[[Request], Awaitable[Response]]:
         async def respond(request: Request) -> Response:
             try:
                 body = kind.model_validate_json((await self._read(request)).removeprefix(codecs.BOM_UTF8))
             except ValidationError as error:
-                fault = error.errors()[0]
-                where = ".".join(map(str, fault["loc"])) or "the body"
-                raise HTTPException(400, f"{where}: {fault['msg']}.") from None
+                raise _bad_request(error) from None
             if self._waiting >= self.max_queue:
                 raise HTTPException(503, f"{self.max_queue} requests are waiting. Try again.", {"Retry-After": "1"})
             self._waiting += 1
@@ -244,9 +243,22 @@ class Service:
             [_whole_words(each, context) for each in found] if isinstance(found, list) else _whole_words(found, context)
         )
 
-    def _search(self, method: Callable[..., list[Result]], body: _SearchBody) -> list[Result]:
-        found = method(body.inputs.question, self._index, **self._options(body))
+    def _search(self, body: _SearchBody) -> list[Result]:
+        found = self.reader.search(body.inputs.question, self._index, **self._options(body))
         return [result | {"document": self._index.relative_name(result["document"])} for result in found]
+
+    def _ask(self, body: _SearchBody) -> list[Result]:
+        results, question = [], body.inputs.question
+        with self._index.lock:  # So that the links are to the very texts that were searched.
+            for found in self.reader.ask(question, self._index, **self._options(body)):
+                name, document = self._index.relative_name(found["document"]), self._index[found["document"]]
+                results.append(found | {"document": name, "link": link_to(found, name, document, question)})
+        return results
+
+
+def _bad_request(error: ValidationError) -> HTTPException:
+    fault = error.errors()[0]
+    return HTTPException(400, f"{'.'.join(map(str, fault['loc'])) or 'the body'}: {fault['msg']}.")
 
 
 def _host_name(address: str) -> str:

@@ -170,7 +170,7 @@ class Reader:
         """
         options = AnswerOptions(top_k, max_answer_len, handle_impossible_answer, max_windows)
         index = self._index_of(documents)
-        return self.marked(question, index, self.cascade(question, index, options)[1][:top_k])
+        return as_passages(self.marked(question, index, self.cascade(question, index, options)[1], top_k))
 
     def search(
         self,
@@ -206,11 +206,12 @@ class Reader:
         return found, self._models.read_passages(question, cut(question, found, ranker, count), options)
 
     def marked(
-        self, question: str, index: DocumentIndex, hits: Sequence[Hit], by_bm25_alone: bool = False
-    ) -> list[Result]:
-        """Hits as `ask` gives them, with their best sentences and their doubts."""
+        self, question: str, index: DocumentIndex, hits: Sequence[Hit], top_k: int, by_bm25_alone: bool = False
+    ) -> list[Hit]:
+        """The first hits, with their best sentences and their doubts."""
         ranker = shared_terms if by_bm25_alone else self._ranker_for(question)
-        return as_passages(mark(question, hits, ranker, index.has_word, self._model == Path(DEFAULT_READER)))
+        marked = mark(question, hits, ranker, index.has_word, self._model == Path(DEFAULT_READER))
+        return list(itertools.islice(marked, top_k))
 
     def _ranker_for(self, question: str) -> Ranker:
         """The default ranker knows only English, and would undo BM25's work on another script."""

@@ -3,19 +3,20 @@
 import bisect
 import itertools
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ..data.examples import Span
 from ..data.fonts import UNKNOWN
 from ..errors import some_of
-from .visible_text import SourceMap, VisibleText
+from .visible_text import SourceMap, Tag, VisibleText
 
 Doubts = Mapping[str, Sequence[str]]
 """For each kind of thing that a file does not give as the user sees it, the places that have one."""
 
 LONGEST_HEADING = 200
+SHOWN_ATTRIBUTE = re.compile(r"(colspan|rowspan|start|value)=[0-9]{1,6}|type=([aAiI]|none)")
 TERM_LEVEL = 0  # That of a term in a list of definitions. It is no heading, but a good place to start a passage.
 # reStructuredText and AsciiDoc underline a heading, and a plain text often does. AsciiDoc also has "== Heading".
 TEXT_HEADING = re.compile(
@@ -41,8 +42,8 @@ class Heading(NamedTuple):
 class Document:
     """A document's readable text. Markup has `places`, and `page_starts` are of a PDF's pages, of slides or of sheets.
 
-    A `warning` says what of the file could not be read. `headings` and `title` serve only to cut the text into
-    passages, and an index from the cache lacks them.
+    A `warning` says what of the file could not be read. `outline` is made by `outline_of`. `headings` and `title` serve
+    only to cut the text into passages, and an index from the cache lacks them.
     """
 
     name: str
@@ -52,6 +53,7 @@ class Document:
     warning: str = ""
     steps: Sequence[Span] = field(default=(), repr=False, compare=False)  # Its numbered lists.
     block_end: str = field(default="\n", repr=False, compare=False)  # What ends a paragraph.
+    outline: str = field(default="", repr=False, compare=False)
     headings: Sequence[Heading] = field(default=(), repr=False, compare=False)
     title: str = field(default="", compare=False)
 
@@ -68,8 +70,28 @@ class Document:
         return bisect.bisect_right(self.page_starts, offset)
 
 
+def outline_of(tags: Iterable[Tag]) -> str:
+    """The structure to show a text in. A line such as `120 td colspan="2"` is a tag, after its place in the text."""
+    lines = []
+    for name, at, attributes in tags:
+        kept = (f' {key}="{value}"' for key, value in attributes.items() if SHOWN_ATTRIBUTE.fullmatch(f"{key}={value}"))
+        lines.append(f"{at} {name}{''.join(kept)}\n" if attributes else f"{at} {name}\n")
+    return "".join(lines)
+
+
+def outline_of_headings(headings: Iterable[Heading]) -> str:
+    """The `outline` of a text that has no other structure."""
+    return "".join(f"{start} h{min(level, 6)}\n{end} /h{min(level, 6)}\n" for start, end, level, _ in headings)
+
+
 def document_of_markup(name: str, visible: VisibleText) -> Document:
     """What is seen of HTML or Markdown, as a document."""
+    headings, steps = _headings_and_steps(visible)
+    outline = outline_of(visible.tags)
+    return Document(name, visible.text, (), visible.places, "", steps, "\n", outline, headings, visible.title)
+
+
+def _headings_and_steps(visible: VisibleText) -> tuple[list[Heading], list[Span]]:
     headings, opened, lists, steps = [], 0, [], []
     for tag in visible.tags:
         if tag.name == "ol":
@@ -82,27 +104,27 @@ def document_of_markup(name: str, visible: VisibleText) -> Document:
             level = TERM_LEVEL if tag.name == "/dt" else int(tag.name[2])
             headings.append(Heading(opened, tag.at, level, " ".join(visible.text[opened : tag.at].split())))
             opened = tag.at
-    return Document(name, visible.text, (), visible.places, steps=steps, headings=sorted(headings), title=visible.title)
+    return sorted(headings), steps
 
 
 def document_of_parts(
     name: str, parts: Sequence[VisibleText], are_pages: bool = False, doubts: Doubts | None = None
 ) -> Document:
     """Slides, sheets or messages as one document, whose offsets count its own text. No passage spans two of them."""
-    starts = list(itertools.accumulate((len(part.text) for part in parts), initial=0))
-    starts.pop()
-    shifted = [(start, document_of_markup(name, part)) for start, part in zip(starts, parts, strict=True)]
-    steps = [(start + first, start + last) for start, part in shifted for first, last in part.steps]
-    headings = [
-        Heading(start + heading.start, start + heading.end, heading.level, heading.text)
-        for start, part in shifted
-        for heading in [Heading(0, 0, 1, ""), *part.headings]
-    ]
+    starts = list(itertools.accumulate((len(part.text) for part in parts), initial=0))[:-1]
+    headings, steps, outlines = list[Heading](), list[Span](), []
+    for start, part in zip(starts, parts, strict=True):
+        own_headings, own_steps = _headings_and_steps(part)
+        headings.append(Heading(start, start, 1, ""))
+        headings += [each._replace(start=start + each.start, end=start + each.end) for each in own_headings]
+        steps += [(start + first, start + last) for first, last in own_steps]
+        inside = outline_of(Tag(tag.name, start + tag.at, tag.attributes) for tag in part.tags)
+        outlines.append(f"{start} section\n{inside}{start + len(part.text)} /section\n" if part.text else "")
     text = "".join(part.text for part in parts)
     lines = [match[0][:80] for match in re.finditer(f"[^\n]{{0,40}}{UNKNOWN}.*", text)] if UNKNOWN in text else []
     doubts = {**(doubts or {}), f"signs that cannot be read, given as {UNKNOWN}": [f'"{line}"' for line in lines]}
     warning = " It ".join(f"has {what}: {some_of(places)}." for what, places in doubts.items() if places)
-    return Document(name, text, starts if are_pages else (), warning=warning, steps=steps, headings=headings)
+    return Document(name, text, starts if are_pages else (), None, warning, steps, "\n", "".join(outlines), headings)
 
 
 def document_of_text(name: str, text: str) -> Document:
@@ -117,7 +139,7 @@ def document_of_text(name: str, text: str) -> Document:
         for match in TEXT_HEADING.finditer(LISTING.sub(_blanked_unless_title, text))
     ]
     steps = [match.span() for match in TEXT_STEPS.finditer(text)]
-    return Document(name, text, steps=steps, headings=headings, block_end="\n\n")
+    return Document(name, text, steps=steps, block_end="\n\n", outline=outline_of_headings(headings), headings=headings)
 
 
 def _blanked_unless_title(listing: re.Match[str]) -> str:

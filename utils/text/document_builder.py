@@ -12,7 +12,7 @@ from .. import limits
 from ..errors import InputError
 from .nesting import Attributes
 from .table_layout import LONGEST_REPEAT, Cell, lead_ins
-from .visible_text import Element, Tag, TextBuilder
+from .visible_text import Element, Tag, TextBuilder, VisibleText
 
 
 @dataclass
@@ -29,6 +29,7 @@ class DocumentBuilder(TextBuilder):
         super().__init__(*words)
         self._tables: list[list[_Row]] = []  # Those that are open.
         self._inserted_length = 0
+        self._tails: set[int] = set()  # The pieces before which a row repeats a cell from above, after its own last.
         self._last_plain = -1  # The last piece with words that are not bold.
         self._cell_start = -1  # The first piece of the last cell.
         self._tabs: list[tuple[str | None, str]] = []  # The id and label of each tab that waits for its panel.
@@ -52,6 +53,14 @@ class DocumentBuilder(TextBuilder):
                 row.end = len(self._pieces) - 1
                 self._gap("\n", 0)
                 self._tags.append(Tag("/tr", len(self._pieces), {}))
+
+    def finish(self, at: int = 0) -> VisibleText:
+        """What a row repeats at its end is no part of its last cell."""
+        self.close_down_to(0, at)
+        for number, tag in enumerate(self._tags if self._tails else ()):
+            if tag.at - 1 in self._tails and tag.name[0] == "/" and tag.name not in ("/tr", "/table"):
+                self._tags[number] = tag._replace(at=tag.at - 1)
+        return super().finish(at)
 
     def gap_around(self, element: Element, parent: Element) -> str:
         return "\n" if element.name == "br" and self._count["pre"] else super().gap_around(element, parent)
@@ -118,6 +127,7 @@ class DocumentBuilder(TextBuilder):
 
     def _lay_out(self, rows: list[_Row]) -> None:
         for row, (*leads, tail) in zip(rows, lead_ins([row.cells for row in rows]), strict=True):
+            self._tails.update([row.end] if tail else [])
             for piece, words in [*zip(row.starts, leads, strict=True), (row.end, f" {tail}" if tail else "")]:
                 if words:
                     self._inserted[piece] = words + self._inserted.get(piece, "")  # A table inside has had its turn.

@@ -37,6 +37,11 @@ def suffix_of(name: str) -> str:
     return os.path.splitext(name.lower().removesuffix(".gz"))[1]  # noqa: PTH122
 
 
+def is_pdf(document: Document) -> bool:
+    """Whatever its name is."""
+    return bool(document.page_starts) and suffix_of(document.name) not in OFFICE_SUFFIXES
+
+
 def page_name(name: str, number: int) -> str:
     """Such as "page 3", "slide 3" or "sheet 3", by the kind of the document with this name."""
     suffix = suffix_of(name)

@@ -25,7 +25,8 @@ def read_word(name: str, archive: zipfile.ZipFile) -> Document:
     sections = _sections(file := MendedFile(archive), "docx")
     edges = {json.dumps(edge): edge for section in sections for key in PAGE_EDGES if (edge := section.get(key))}
     body = [node for section in sections for node in section["elements"]]
-    return document_of_parts(name, [_Walker(file).visible(nodes) for nodes in (edges.values(), body)])
+    parts = [_Walker(file, has_numbers_in_text=True).visible(nodes) for nodes in (edges.values(), body)]
+    return document_of_parts(name, parts)
 
 
 def read_slides(name: str, archive: zipfile.ZipFile) -> Document:
@@ -80,8 +81,9 @@ def _text_of(node: Node) -> str:
 
 
 class _Walker:
-    def __init__(self, file: MendedFile) -> None:
+    def __init__(self, file: MendedFile, has_numbers_in_text: bool = False) -> None:
         self.charts, self.builder = file.charts, DocumentBuilder()
+        self.list_style: dict[str, Any] = {"type": "none"} if has_numbers_in_text else {}
 
     def visible(self, nodes: Iterable[Node]) -> VisibleText:
         self._add_all(nodes)
@@ -118,7 +120,7 @@ class _Walker:
                 self.builder.table(rows)
 
     def _add_list(self, node: Node) -> None:
-        with self.builder.element("ol" if node.get("ordered") else "ul"):
+        with self.builder.element("ol" if node.get("ordered") else "ul", **self.list_style):
             for item in node["items"]:
                 with self.builder.element("li"):
                     self._add_all(item["content"])

@@ -14,7 +14,7 @@ from .. import limits
 from ..data.fields import whole_characters
 from ..data.normalization import UNSPACED
 from ..errors import InputError, first_line, some_of
-from .document import Document, Heading
+from .document import Document, Heading, outline_of_headings
 from .page_edges import tidy_page_edges
 
 HYPHEN_AT_LINE_END = "\ufffe"  # PDFium puts it where it has joined two lines.
@@ -23,13 +23,14 @@ ACCENTS = dict(zip("¨´`ˆ˜ˇ˘˚˝¯˙", "\u0308\u0301\u0300\u0302\u0303\u030
 ACCENTED = re.compile(r"([¨ˆ˜ˇ˘˚˝¯˙]|(?<=[^\W\d])´|(?<=[^\W\d])`(?=[aeiou])|´(?=[AEIOUaeiou])) ?([^\W\d_])")
 MAYBE_RAISED = re.compile(r"(?<=[\w.,;)])(?:\r\n)?([-−]?\d)")
 BETWEEN_UNSPACED = re.compile(rf"(?<=[{UNSPACED}，。、；：])\n(?=[{UNSPACED}])")
-_pdfium = threading.Lock()  # It is not safe for threads, not even on different documents.
+COMMENTS = [getattr(pypdfium2.raw, f"FPDF_ANNOT_{kind}") for kind in ("TEXT", "FREETEXT", "POPUP", "FILEATTACHMENT")]
+PDFIUM = threading.Lock()  # It is not safe for threads, not even on different documents.
 
 
 def read_pdf(name: str, data: bytes) -> Document:
     """The text of a PDF's bytes. Its bookmarks give the headings."""
     try:
-        with _pdfium, pypdfium2.PdfDocument(data) as pdf:
+        with PDFIUM, pypdfium2.PdfDocument(data) as pdf:
             pdf.init_forms()
             texts, bookmarks, size = [], _bookmarks(pdf), 0
             for number in range(len(pdf)):
@@ -56,12 +57,24 @@ def _bookmarks(pdf: Any) -> dict[int, list[tuple[int, str]]]:
     return found
 
 
-def _page_text(pdf: Any, number: int) -> str:
-    """With what is filled into its form, and a ^ before each raised number."""
+def shown_page(pdf: Any, number: int) -> Any:
+    """A page with what is filled into its form, and without its comments. The file is not changed."""
     page = pdf[number]
+    for index in reversed(range(pypdfium2.raw.FPDFPage_GetAnnotCount(page))):
+        annotation = pypdfium2.raw.FPDFPage_GetAnnot(page, index)
+        is_comment = pypdfium2.raw.FPDFAnnot_GetSubtype(annotation) in COMMENTS
+        pypdfium2.raw.FPDFPage_CloseAnnot(annotation)
+        if is_comment:
+            pypdfium2.raw.FPDFPage_RemoveAnnot(page, index)
     if pdf.formenv and page.flatten() == pypdfium2.raw.FLATTEN_SUCCESS:
         page.close()
         page = pdf[number]
+    return page
+
+
+def _page_text(pdf: Any, number: int) -> str:
+    """With a ^ before each raised number."""
+    page = shown_page(pdf, number)
     layer = page.get_textpage()
 
     def box(at: int) -> tuple[float, ...]:
@@ -117,4 +130,4 @@ def _joined(name: str, pages: Sequence[list[str]], bookmarks: dict[int, list[tup
         texts.append("".join([*parts, text[done:].replace("\n", " ")]) + (" " if text else ""))
         size += len(texts[-1])
     starts = list(itertools.accumulate(map(len, texts[:-1]), initial=0))
-    return Document(name, "".join(texts), starts, headings=headings)
+    return Document(name, "".join(texts), starts, outline=outline_of_headings(headings), headings=headings)
