@@ -15,8 +15,7 @@ Or pages, to the official predictions and Kaggle's file:
 from collections.abc import Sequence
 
 from utils.command_line import Parser
-from utils.commands.answer import RunAnswerArguments, answer_many, answer_one, run_answer_arguments
-from utils.commands.submit import submit_pages
+from utils.commands.answer import RunAnswerArguments, answer_many, answer_one, run_answer_arguments, submit_pages
 from utils.errors import leaves_work_to_first_process, run_script
 
 

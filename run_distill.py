@@ -28,15 +28,12 @@ from utils.models.loaded_runs import Runtime
 from utils.models.window_tables import join_windows
 from utils.models.windows import Windower
 from utils.training.arguments import read_flags, resolve_defaults, wanted_splits
-from utils.training.distilling import with_targets
-from utils.training.forecasts.dry_run import forecast_questions
 from utils.training.losses import DISTILLATION_LOSSES, choose_loss, usual_loss
 from utils.training.needs import check_disk
 from utils.training.preparing import load_starting_checkpoint, trainer_settings
 from utils.training.questions import cut_windows, load_questions, mixture_sampler, save_answers, score_questions
-from utils.training.resuming import StopOnSigterm
-from utils.training.stage import open_run
-from utils.training.teacher import Teacher
+from utils.training.stage import StopOnSigterm, open_run
+from utils.training.teacher import Teacher, with_targets
 from utils.training.trainer import QuestionAnsweringTrainer
 
 
@@ -60,6 +57,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     windows = cut_windows(splits, Windower(checkpoint.tokenizer, args.windows), args)
     untaught = mixture_sampler(windows["train"], args)  # It has about the length of the real epoch.
     if args.run.dry_run:
+        from utils.training.forecasts.dry_run import forecast_questions
+
         forecast_questions(windows, untaught, usual_loss, checkpoint, args)  # There are no soft labels yet.
         return
 

@@ -21,10 +21,9 @@ from utils.data.formats import LayoutArguments
 from utils.data.languages import LanguageArguments
 from utils.errors import leaves_work_to_first_process, run_script
 from utils.postprocess.base import build_rows
-from utils.postprocess.combining import METHODS
+from utils.postprocess.combining import METHODS, SETTINGS_HELP
 from utils.postprocess.decoding import DecodingArguments
 from utils.postprocess.ensemble import Ensemble, ExpertLogits
-from utils.postprocess.method_settings import SETTINGS_HELP
 from utils.reporting.ensemble_findings import ensemble_findings
 from utils.reporting.summary import ComparisonArguments, open_summary
 

@@ -26,9 +26,8 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from utils.pages.answered_pages import ThresholdArguments
-from utils.pages.page_splits import PageArguments
-from utils.training.flags import AdapterArguments, AveragingArguments, ExpertArguments, exit_if_help
+from utils.postprocess.decoding import ThresholdArguments
+from utils.training.flags import AdapterArguments, AveragingArguments, ExpertArguments, PageArguments, exit_if_help
 
 PAPER = {"per_device_train_batch_size": 16, "learning_rate": 3e-6, "max_steps": 2000}
 QUESBELM_PAPER = {"per_device_train_batch_size": 24, "learning_rate": 3e-5, "num_train_epochs": 4.0}
@@ -43,22 +42,24 @@ from utils.models.averaging import check_can_average
 from utils.models.checkpoints import Checkpoint
 from utils.models.window_tables import Windows, join_windows, remove_from_cache
 from utils.models.windows import Windower
-from utils.training.arguments import StageArguments, is_for_pages, read_flags, resolve_defaults, wanted_splits
+from utils.training.arguments import StageArguments, read_flags, resolve_defaults, wanted_splits
 from utils.training.forecasts.dry_run import forecast_pages, forecast_questions
 from utils.training.losses import PAGE_LOSSES, QUESTION_LOSSES, choose_loss
 from utils.training.needs import check_disk
-from utils.training.page_shards import (
+from utils.training.pages import (
+    Rankers,
+    draw_training_windows,
+    is_for_pages,
+    load_pages,
     save_page_answers,
     save_page_logits,
     save_score_shards,
     score_candidates,
     shard_pages,
 )
-from utils.training.pages import Rankers, draw_training_windows, load_pages
 from utils.training.preparing import load_starting_checkpoint, trainer_settings
 from utils.training.questions import cut_windows, load_questions, mixture_sampler, save_answers, score_questions
-from utils.training.resuming import StopOnSigterm
-from utils.training.stage import Run, open_run
+from utils.training.stage import Run, StopOnSigterm, open_run
 from utils.training.trainer import QuestionAnsweringTrainer
 
 

@@ -40,13 +40,11 @@ from utils.errors import InputError, run_script
 from utils.models.window_tables import join_windows
 from utils.models.windows import Windower
 from utils.training.arguments import read_flags, resolve_defaults, splits_with_data, wanted_splits
-from utils.training.forecasts.dry_run import forecast_questions
 from utils.training.losses import QUESTION_LOSSES, choose_loss
 from utils.training.needs import check_disk
 from utils.training.preparing import load_starting_checkpoint, trainer_settings
 from utils.training.questions import cut_windows, load_questions, mixture_sampler, save_answers, score_questions
-from utils.training.resuming import StopOnSigterm
-from utils.training.stage import open_run
+from utils.training.stage import StopOnSigterm, open_run
 from utils.training.trainer import QuestionAnsweringTrainer
 
 
@@ -74,6 +72,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     windows = cut_windows(splits, Windower(checkpoint.tokenizer, args.windows), args)
     sampler = mixture_sampler(windows["train"], args)  # Each dataset gets its share of every batch.
     if args.run.dry_run:
+        from utils.training.forecasts.dry_run import forecast_questions
+
         forecast_questions(windows, sampler, loss, checkpoint, args)
         return
 

@@ -17,7 +17,7 @@ from utils.commands.score import ScoreArguments, score_predictions
 from utils.commands.summarize import SummarizeArguments, summarize
 from utils.data.examples import digest
 from utils.data.formats import ENCODING_HELP
-from utils.data.json_files import read_json
+from utils.data.text_files import read_json
 from utils.errors import InputError, leaves_work_to_first_process, run_script
 from utils.pages.reader_logits import ReaderLogits
 from utils.pages.stack import STACKINGS, Stack, StackingArguments

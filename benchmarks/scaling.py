@@ -24,7 +24,7 @@ from utils.data.records import read_records
 from utils.data.sources import Source
 from utils.files import write_json
 from utils.pages.page_logits import PageLogits, read_page_logits
-from utils.pages.streams import write_shards
+from utils.pages.reader_logits import write_shards
 from utils.reporting.tables import markdown_table
 from utils.storage.logits import LOGITS_FILE, read_logits, write_logits
 

@@ -6,7 +6,7 @@ from run_ensemble import EnsembleArguments
 from run_quesbelm import StackArguments
 from utils.command_line import Parser
 from utils.commands.answer import RunAnswerArguments
-from utils.pages.answered_pages import ThresholdArguments
+from utils.postprocess.decoding import ThresholdArguments
 from utils.training.arguments import StageParser
 from utils.training.flags import RunArguments
 

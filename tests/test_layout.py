@@ -2,6 +2,8 @@
 
 import ast
 import re
+import subprocess
+import sys
 from collections import Counter
 from graphlib import TopologicalSorter
 from importlib import import_module
@@ -10,14 +12,18 @@ import pytest
 from helpers import ROOT
 
 # A package may import only those before it, and the modules at the top of utils/.
-ORDER = ["data", "text", "storage", "postprocess", "search", "pages", "reporting", "models", "training", "serving"]
-ORDER += ["old_pipeline", "commands"]
+ORDER = ["data", "text", "storage", "postprocess", "pages", "reporting", "models", "training", "serving", "documents"]
+ORDER += ["commands"]
 SOURCES = sorted(ROOT.glob("utils/**/*.py"))
 
 
 def imported(path):
-    """Everything that a file imports, also inside functions, as lists such as ["utils", "data", "formats"]."""
-    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+    """Everything that a file imports, also inside functions, as lists such as ["utils", "data", "formats"].
+
+    `Reader` hands its search over to the documents' wing, which stands on it. That is left out here.
+    """
+    tree = ast.parse(path.read_text(encoding="utf-8"))
+    for node in tree.body if path == ROOT / "utils/serving/reader.py" else ast.walk(tree):
         if isinstance(node, ast.Import):
             yield from (alias.name.split(".") for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
@@ -42,6 +48,26 @@ def test_every_package_has_its_place_and_no_import_leads_in_a_circle():
         for module, path in modules.items()
     }
     assert len(list(TopologicalSorter(needs).static_order())) == len(modules)
+
+
+def loaded_by(code):
+    script = f"import sys; {code}; print(*(name for name in sys.modules if name.split('.')[0] == 'utils'))"
+    return subprocess.check_output([sys.executable, "-c", script], cwd=ROOT, text=True).splitlines()[-1].split()
+
+
+def test_a_run_of_step_1_loads_only_what_it_uses(tiny_model, tmp_path):
+    (file := tmp_path / "train.csv").write_text("question,context,answer\nWho won?,Mira won the race.,Mira\n")
+    flags = f"--model_name_or_path {tiny_model()} --train_file {file} --test_file {file} --max_steps 1"
+    flags += f" --max_seq_length 64 --doc_stride 16 --output_dir {tmp_path / 'out'}"
+    loaded = loaded_by(f"import run_multidataset; run_multidataset.main({flags.split()})")
+    assert (tmp_path / "out/run.json").exists() and len(loaded) <= 70
+    assert [name for name in loaded if re.search(r"documents|page|forecasts|\.text\b", name)] == []
+
+
+def test_neither_reader_nor_a_script_loads_the_documents_wing():
+    scripts = ", ".join(path.stem for path in ROOT.glob("run_*.py"))
+    loaded = loaded_by(f"from utils import Reader, pipeline; import {scripts}")
+    assert "utils.serving.reader" in loaded and [name for name in loaded if "documents" in name] == []
 
 
 def test_only_storage_reads_a_runs_raw_record():

@@ -15,7 +15,7 @@ import run_quesbelm
 from utils import Reader
 from utils.commands import export
 from utils.commands.serve import _bound_socket
-from utils.serving.http_routes import Service
+from utils.documents.http_routes import Service
 
 MIXED = [
     flat(str(i), context=f"Mira won race {i} in {'the ' * i}end.", answer=None if i % 4 else "Mira") for i in range(12)

@@ -326,7 +326,7 @@ def test_quesbelm_paper_recipe(replay, tmp_path):
 
 @pytest.mark.slow
 def test_a_dry_run_of_the_small_size_forecasts_every_stage_and_keeps_nothing(replay, tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr("utils.training.forecasts.timing.MOST_STEPS", 2)
+    monkeypatch.setattr("utils.training.forecasts.dry_run.MOST_STEPS", 2)
     place_pages(tmp_path, "simplified-nq-train.jsonl.gz", *(f"dev/nq-dev-0{n}.jsonl.gz" for n in range(5)))
     variables = {"SQUAD2": str(SAMPLE / "train/news.jsonl"), "DRY_RUN": "1", "EXTRA": "", "TMPDIR": str(tmp_path)}
     replay("quesbelm_paper.sh", tmp_path, tmp_path / "out", "small", **variables)

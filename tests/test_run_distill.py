@@ -16,8 +16,7 @@ from utils.models.loaded_runs import LoadedRun, Runtime
 from utils.models.model_flags import WindowArguments
 from utils.models.window_tables import windows_in_memory
 from utils.models.windows import Windower
-from utils.training.distilling import with_targets
-from utils.training.teacher import Teacher
+from utils.training.teacher import Teacher, with_targets
 from utils.training.trainer import QuestionAnsweringTrainer
 
 NAMES = ["Mira", "Jonathan", "Oksana", "Bartholomew"]

@@ -123,7 +123,7 @@ def test_a_cut_gold_answer_counts_against_recall_and_an_emptied_page_abstains(tr
 
 
 def test_workers_prepare_the_same_shards(trained, tmp_path, monkeypatch):
-    monkeypatch.setattr("utils.training.page_shards.SHARD_PAGES", 2)
+    monkeypatch.setattr("utils.training.pages.SHARD_PAGES", 2)
     predict(trained, tmp_path / "alone", score_file=trained / "pages.jsonl")
     main, prepare = os.getpid(), Selection.prepare
     monkeypatch.setattr(Selection, "prepare", lambda *words: None if os.getpid() == main else prepare(*words))
@@ -133,7 +133,7 @@ def test_workers_prepare_the_same_shards(trained, tmp_path, monkeypatch):
 
 
 def test_scoring_goes_on_from_its_shards_without_training_again(trained, tmp_path, monkeypatch):
-    monkeypatch.setattr("utils.training.page_shards.SHARD_PAGES", 2)
+    monkeypatch.setattr("utils.training.pages.SHARD_PAGES", 2)
     data, calls, compute = trained / "pages.jsonl", [], QuestionAnsweringTrainer.compute_logits
 
     def stop_once(self, windows):

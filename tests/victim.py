@@ -14,7 +14,7 @@ import run_distill  # noqa: F401  (So that a forked process need not import it.)
 import run_expert  # noqa: F401
 import run_multidataset
 from utils.errors import run_script
-from utils.training import resuming, stage
+from utils.training import stage
 from utils.training.trainer import QuestionAnsweringTrainer
 
 # The signal comes just after the function has returned.
@@ -24,7 +24,7 @@ POINTS = {
     "torch.save": (torch, "save"),
     "checkpoint": (QuestionAnsweringTrainer, "_save_checkpoint"),
     "validation": (QuestionAnsweringTrainer, "compute_logits"),
-    "final weights": (resuming, "save_weights"),
+    "final weights": (stage, "save_weights"),
     "logits": (pyarrow.parquet.ParquetWriter, "write_table"),
     "card": (stage, "write_model_card"),
 }

@@ -12,14 +12,14 @@ __version__ = "0.5.0"
 
 # These are imported only on demand, since some take seconds.
 _HOMES = {
-    "DocumentIndex": ".search.document_index",
+    "DocumentIndex": ".documents.document_index",
     "Ensemble": ".postprocess.ensemble",
     "ExpertLogits": ".postprocess.ensemble",
-    "QuestionAnsweringPipeline": ".old_pipeline.pipelines",
+    "QuestionAnsweringPipeline": ".serving.pipelines",
     "Reader": ".serving.reader",
     "ReaderLogits": ".pages.reader_logits",
     "Stack": ".pages.stack",
-    "pipeline": ".old_pipeline.pipelines",
+    "pipeline": ".serving.pipelines",
 }
 __all__ = ["InputError", *_HOMES]
 

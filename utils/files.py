@@ -1,16 +1,23 @@
-"""Write files whole or not at all, and keep versioned tables in Parquet."""
+"""Write files whole or not at all, replace a folder's files together, and keep versioned tables in Parquet.
+
+1. The new files are written to FOLDER/.replacement, and checked there. The old ones are not touched.
+2. One rename, to FOLDER/.replacing, decides for the new ones.
+3. They are moved into place. That needs no room on the disk, and whoever opens the folder next completes it.
+
+Runs, bundles and indexes are all replaced so. The folder itself stays, with any other files that it has.
+"""
 
 import csv
 import hashlib
 import itertools
 import json
 import os
+import shutil
 import sys
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
@@ -21,30 +28,13 @@ from .errors import InputError, first_line
 
 METADATA_KEY = b"qa_experts"
 ROWS_A_GROUP = 2000
-STAGING = ".replacement"  # Where the files wait that will replace those of the folder above. See replacing.py.
+STAGING = ".replacement"  # Where the files wait that will replace those of the folder above.
 
 Rows = Iterable[Mapping[str, Any]]
 
 
-_RESTORING: dict[Path, Sequence[str]] = {}  # For a folder, glob patterns of the only files that may be written there.
-
-
-@contextmanager
-def writing_only(folder: Path, patterns: Sequence[str]) -> Iterator[None]:
-    """While the block runs, `replacing` leaves all other files of the folder as they are."""
-    _RESTORING[folder] = patterns
-    try:
-        yield
-    finally:
-        del _RESTORING[folder]
-
-
-def _may_write(path: Path) -> bool:
-    return all(
-        any(fnmatch(path.relative_to(folder).as_posix(), pattern) for pattern in patterns)
-        for folder, patterns in _RESTORING.items()
-        if path.is_relative_to(folder)
-    )
+DECIDED = ".files"
+JOURNAL = ".journal.json"
 
 
 @contextmanager
@@ -57,9 +47,8 @@ def replacing(path: Path) -> Iterator[Path]:
     scratch = path.with_name(f".{path.name}.partial")
     try:
         yield scratch
-        if _may_write(path):
-            flush_to_disk(scratch)
-            scratch.replace(path)
+        flush_to_disk(scratch)
+        scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)
 
@@ -214,3 +203,46 @@ def write_csv(path: Path, rows: Iterable[Sequence[str]], encoding: str = "utf-8"
 def escape_formula(text: str) -> str:
     """Keep a spreadsheet from running a user's text as a formula."""
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) or text.startswith(("\t", "\r")) else text
+
+
+def size_text(size: float) -> str:
+    """Such as "340 MB" or "1.2 GB"."""
+    return f"{size / 1e6:,.0f} MB" if size < 1e9 else f"{size / 1e9:,.1f} GB"
+
+
+def free_disk(path: Path) -> int:
+    """The free bytes where a folder is, or will be."""
+    return shutil.disk_usage(next(folder for folder in (path, *path.resolve().parents) if folder.exists())).free
+
+
+def discard_replacement(folder: Path) -> None:
+    """Remove a replacement that has not been decided for."""
+    shutil.rmtree(folder / STAGING, ignore_errors=True)
+
+
+def replace_files(folder: Path, old: Iterable[Path]) -> None:
+    """Steps 2 and 3: put the files of `folder / STAGING` in the place of the `old` ones."""
+    staging = folder / STAGING
+    new = [path for path in staging.rglob("*") if path.is_file() and path.name != JOURNAL]
+    for path in new:
+        flush_to_disk(path)
+    moved = {path.relative_to(staging).as_posix() for path in new}
+    removed = {path.relative_to(folder).as_posix() for path in old} - moved
+    write_json(staging / JOURNAL, {"moved": sorted(moved), "removed": sorted(removed)})
+    staging.rename(folder / DECIDED)
+    finish_replacing(folder)
+
+
+def finish_replacing(folder: Path) -> None:
+    """Step 3, if it is due. Each part of it may be done twice, or by two processes at once."""
+    decided = folder / DECIDED
+    if not decided.is_dir():
+        return
+    with suppress(FileNotFoundError):
+        journal = json.loads((decided / JOURNAL).read_bytes())
+        remove(folder, [folder / name for name in journal["removed"]])
+        for name in journal["moved"]:
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            with suppress(FileNotFoundError):
+                shutil.move(decided / name, folder / name)
+    shutil.rmtree(decided, ignore_errors=True)

@@ -1,4 +1,11 @@
-"""The largest input that is read. Past these a file is refused, before it can fill the memory."""
+"""The largest input that is read, and the cores that may be used. Past a limit, a file is refused at once."""
+
+import math
+import os
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
 
 QUESTION_CHARACTERS = 10_000
 CONTEXT_CHARACTERS = 20_000_000
@@ -11,3 +18,14 @@ WHOLE_FILE_BYTES = 2 * 2**30  # Of one JSON value or a table, likewise.
 NESTING = 100  # Of JSON values, and of the lists and tables of a page.
 CANDIDATES = 100_000
 DETECTED_BYTES = 32 * 2**20  # A larger file must be Unicode, unless its encoding is named.
+
+CPU_QUOTA = Path("/sys/fs/cgroup/cpu.max")  # A container's microseconds in each period, or "max", and that period.
+
+
+def usable_cores() -> int:
+    """The physical cores that this process may run on. taskset, Slurm and containers allow fewer than the host has."""
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    with suppress(OSError, ValueError):
+        quota, period = map(int, CPU_QUOTA.read_text().split())
+        allowed = min(allowed, math.ceil(quota / period))
+    return min(allowed, psutil.cpu_count(logical=False) or allowed)

@@ -11,16 +11,16 @@ from hypothesis import strategies as st
 import run_ensemble
 import run_expert
 from utils import InputError, Reader
-from utils.data.examples import Example
+from utils.data.examples import Example, gold_answers_kept
 from utils.data.formats import read_questions
 from utils.data.sources import Source
-from utils.models import tokenizing
+from utils.models import windows as windowing
 from utils.postprocess.combining import PRODUCT
 from utils.postprocess.decoding import DecodingArguments
 from utils.storage.logits import read_logits
 from utils.text import passages
 from utils.text.bm25 import BM25, TermCounts
-from utils.text.passages import PassageSize, cut_passages, gold_answers_kept, with_best_passages
+from utils.text.passages import PassageSize, cut_passages, with_best_passages
 
 FILLER = "The rain fell on the old town all day long. " * 12
 CONTEXT = f"{FILLER}Mira won the marathon in Oslo. {FILLER}The bakery sells rye bread. {FILLER}"
@@ -125,7 +125,7 @@ def test_training_reads_every_window(save_logits, tmp_path):
 def test_a_context_is_indexed_once_and_the_tokenizer_built_once(tiny_model, monkeypatch):
     reader, built = Reader(tiny_model(), precision="fp32"), []
     whole = reader("Who won?", CONTEXT * 3)
-    monkeypatch.setattr(tokenizing, "Tokenizer", None)
+    monkeypatch.setattr(windowing, "Tokenizer", None)
     monkeypatch.setattr(passages, "BM25", lambda parts: built.append(1) or BM25(parts))
     reader(["Who won?", "What is sold?"], CONTEXT * 3, max_windows=1)
     reader("Where?", CONTEXT * 3, max_windows=2)

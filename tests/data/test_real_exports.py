@@ -13,7 +13,7 @@ import pytest
 from helpers import flat, load, run, write_lines
 
 import run_ensemble
-from utils.data.answer_spans import StatedAnswer, nearest_span
+from utils.data.examples import StatedAnswer, nearest_span
 from utils.data.formats import LayoutArguments, read_questions
 from utils.data.sources import Source
 from utils.data.splits import DataArguments, read_splits

@@ -16,8 +16,8 @@ from datasets import Dataset
 from helpers import ROOT, flat, page, write_lines
 
 from utils import limits
-from utils.data.columns import parse_columns
 from utils.data.examples import Example
+from utils.data.fields import parse_columns
 from utils.data.formats import read_questions
 from utils.data.sources import Source
 from utils.data.splits import DataArguments, read_splits

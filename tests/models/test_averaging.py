@@ -14,8 +14,7 @@ from transformers import AutoConfig, AutoModel, AutoModelForQuestionAnswering
 
 import run_ensemble
 import run_expert
-from utils.data.answer_spans import with_every_occurrence
-from utils.data.examples import Example
+from utils.data.examples import Example, with_every_occurrence
 from utils.errors import InputError
 from utils.training.losses import WindowLogits, every_occurrence_loss
 

@@ -16,8 +16,7 @@ import run_expert
 from utils import Reader
 from utils.data.examples import Example
 from utils.errors import InputError
-from utils.models.families import longest_window
-from utils.models.layers import freeze_lowest
+from utils.models.families import freeze_lowest, longest_window
 from utils.models.model_flags import WindowArguments
 from utils.models.windows import Windower
 from utils.storage.logits import read_logits

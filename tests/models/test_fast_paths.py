@@ -7,7 +7,7 @@ from torch.nn import functional
 
 import run_expert
 from utils.errors import InputError
-from utils.models import dropout
+from utils.models import hardware
 from utils.models.checkpoints import load_checkpoint, model_logits
 from utils.models.int8 import Int8Linear
 from utils.models.model_flags import ModelArguments
@@ -17,11 +17,11 @@ from utils.storage.logits import read_logits
 
 def test_dropout_drops_independently_at_its_rate_and_keeps_the_mean():
     torch.manual_seed(0)
-    kept = dropout.dropout(torch.ones(100_001, 4), 0.1)
+    kept = hardware.dropout(torch.ones(100_001, 4), 0.1)
     assert kept.unique().tolist() == pytest.approx([0, 1 / 0.9], abs=1e-4)
     assert (kept == 0).float().mean(dim=0).tolist() == pytest.approx([0.1] * 4, abs=0.004)
     torch.testing.assert_close(torch.corrcoef(kept.T), torch.eye(4), atol=0.015, rtol=0)
-    assert dropout.dropout(kept, 0.1, training=False) is kept
+    assert hardware.dropout(kept, 0.1, training=False) is kept
 
 
 @pytest.mark.parametrize("family", ENCODERS)
@@ -41,8 +41,8 @@ def test_given_torchs_masks_the_loss_and_gradients_are_torchs(tiny_model, monkey
         return loss, torch.autograd.grad(loss, list(model.parameters()))
 
     plain = step()
-    monkeypatch.setattr(dropout, "dropout", torchs)
-    with dropout.CheapDropout():
+    monkeypatch.setattr(hardware, "dropout", torchs)
+    with hardware.CheapDropout():
         torch.testing.assert_close(step(), plain)
     assert set(ranks) == {3, 4}, "both hidden states and attention must take the cheap path"
 

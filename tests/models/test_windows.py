@@ -9,9 +9,8 @@ from utils.data.formats import read_questions
 from utils.data.sources import resolve_sources
 from utils.errors import InputError
 from utils.models.model_flags import WindowArguments
-from utils.models.tokenizing import PlainTokenizer
 from utils.models.window_tables import build_windows
-from utils.models.windows import Windower
+from utils.models.windows import PlainTokenizer, Windower
 from utils.training.messages import describe_windows
 from utils.training.sampling import trainable_questions
 

@@ -8,9 +8,8 @@ from helpers import page
 from utils.models.model_flags import WindowArguments
 from utils.models.windows import Windower
 from utils.pages import layout
-from utils.pages.candidates import OpenPage
 from utils.pages.formats import parse_page
-from utils.pages.layout import ADDED
+from utils.pages.layout import ADDED, OpenPage
 from utils.pages.page import training_answer
 
 

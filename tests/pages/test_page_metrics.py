@@ -9,7 +9,7 @@ import run_quesbelm
 from utils.errors import InputError
 from utils.pages.metrics import Outcome, at_threshold, fit_threshold, golden_section, judge_long, judge_short
 from utils.pages.page import Answer, Place
-from utils.training.metric_modules import NaturalQuestions
+from utils.training.page_metric import NaturalQuestions
 
 LONG, ONE, TWO = Place(10, 50), Place(12, 14), Place(20, 21)
 

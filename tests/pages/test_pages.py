@@ -15,9 +15,8 @@ from utils.models.model_flags import ModelArguments, WindowArguments
 from utils.models.window_tables import windows_in_memory
 from utils.models.windows import Windower
 from utils.pages.cache import open_pages
-from utils.pages.candidates import DrawnCandidates
 from utils.pages.draws import Selection, TrainingDraw
-from utils.pages.layout import MARKUP
+from utils.pages.layout import MARKUP, DrawnCandidates
 from utils.pages.page import Answer, Place, training_answer
 from utils.training.sampling import bootstrap_counts
 
@@ -123,7 +122,9 @@ def test_five_annotations_give_the_majoritys_answer():
 
 @pytest.mark.parametrize("family", ENCODERS)
 def test_a_very_long_candidate_gets_windows_and_markup_costs_one_token(pages_of, tiny_model, family):
-    tokenizer = load_checkpoint(ModelArguments(str(tiny_model(family))), 64, trains=True, for_pages=True).tokenizer
+    tokenizer = load_checkpoint(
+        ModelArguments(str(tiny_model(family))), 64, trains=True, page_input="candidates"
+    ).tokenizer
     lengths = [
         len(tokenizer(text, add_special_tokens=False).input_ids) for text in (" the", f" the {' '.join(MARKUP)} the")
     ]

@@ -10,10 +10,9 @@ from scipy import stats
 
 from utils.data.examples import Example, QuestionSet
 from utils.errors import InputError
-from utils.postprocess.calibration import Confidences
 from utils.postprocess.combining import Combination, predict_dataset, predict_each
 from utils.postprocess.decoding import DecodingArguments
-from utils.postprocess.fitting import Validation, fit_weights
+from utils.postprocess.fitting import Confidences, Validation, fit_weights
 from utils.reporting.intervals import POOLED, compare
 from utils.storage.logits import DatasetLogits
 

@@ -14,7 +14,7 @@ import run_expert
 from utils.data.normalization import search_terms
 from utils.errors import InputError
 from utils.models.loaded_runs import LoadedRun
-from utils.postprocess.routing import PRIOR_SPREAD, fit_coefficients
+from utils.postprocess.combining import PRIOR_SPREAD, fit_coefficients
 from utils.serving.reader import Reader
 
 # Both domains ask of the same sentence. One wants the winner, and the other the loser.

@@ -9,7 +9,7 @@ from helpers import load, run
 import run_ensemble
 from utils.data.examples import Example
 from utils.postprocess.metrics import question_scores
-from utils.reporting.error_analysis import Given, kind_of_error
+from utils.reporting.ensemble_findings import Given, kind_of_error
 
 
 @pytest.mark.parametrize(

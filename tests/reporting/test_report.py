@@ -16,7 +16,7 @@ import run_ensemble
 import run_quesbelm
 from utils.data.normalization import normalize_answer
 from utils.errors import InputError
-from utils.reporting.disagreements import marked_segments
+from utils.reporting.findings import marked_segments
 from utils.reporting.provenance import differing_flags
 
 HOSTILE = "</script><img src=x onerror=\"document.title='run'\"> {{7*7}}"

@@ -6,8 +6,7 @@ from scipy import stats
 
 from utils.reporting.findings import Findings
 from utils.reporting.headline import finding
-from utils.reporting.intervals import POOLED, compare
-from utils.reporting.verdict import gains_over_seeds
+from utils.reporting.intervals import POOLED, compare, gains_over_seeds
 
 TRIALS = 1000
 SIZES = {

@@ -10,8 +10,8 @@ from helpers import free_port
 
 from utils import Reader
 from utils.commands.reader_flags import ReaderArguments
-from utils.search.cascade import DEFAULT_READER
-from utils.serving.http_routes import Service
+from utils.documents.http_routes import Service
+from utils.models.model_flags import DEFAULT_READER
 
 HOSTILE = "<img src=x onerror=\"document.title='run'\">"
 PUMP = f"""# Pump manual

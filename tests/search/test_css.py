@@ -3,7 +3,7 @@
 import pytest
 
 from utils import DocumentIndex
-from utils.text.document_files import document_of, read_document
+from utils.documents.document_files import document_of, read_document
 
 SHEETS = {"a.css": "@import 'sub/b.css' screen; .a{display:none}", "sub/b.css": ".b{visibility:hidden}"}
 # A page's head, and its body.

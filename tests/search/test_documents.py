@@ -15,12 +15,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from utils import DocumentIndex, InputError
+from utils.documents.cascade import RankedPassage, cut, hits_of_spans
+from utils.documents.document_files import document_of, read_document
+from utils.documents.sections import Passage, cut_sections, sentences
 from utils.postprocess.decoding import Prediction, ScoredSpan
-from utils.search.cascade import RankedPassage, cut, hits_of_spans
-from utils.text.document_files import document_of, read_document
 from utils.text.html_text import parse_html
 from utils.text.passages import PassageSize
-from utils.text.sections import Passage, cut_sections, sentences
 
 FAULTS = Path(__file__).with_name("faults")
 SIZE = PassageSize(288, 96)
@@ -150,7 +150,7 @@ def test_a_projects_folder(tmp_path, caplog, monkeypatch):
     (tmp_path / "log.txt").touch()
     os.truncate(tmp_path / "log.txt", 3 * 2**30)
     monkeypatch.setattr(
-        "utils.search.document_index.read_document",
+        "utils.documents.document_index.read_document",
         lambda path, _: 1 / 0 if "bad" in path.name else read_document(path),
     )
     index = DocumentIndex(tmp_path, exclude=["old/*", "draft*"])

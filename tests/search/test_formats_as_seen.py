@@ -16,7 +16,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from utils import DocumentIndex, InputError, Reader
-from utils.text.document_files import document_of, read_document
+from utils.documents.document_files import document_of, read_document
 
 FAULTS, SAVED = Path(__file__).with_name("faults"), Path(__file__).with_name("libreoffice")
 EXPECTED = load(FAULTS / "expected.json")

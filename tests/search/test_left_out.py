@@ -7,8 +7,8 @@ import pytest
 from helpers import write_lines
 
 from utils import DocumentIndex
+from utils.documents.secrets import is_named_like_a_secret
 from utils.text.passages import PassageSize
-from utils.text.secrets import is_named_like_a_secret
 
 KEY = "-----BEGIN RSA PRIVATE KEY-----\n" + "A1b+" * 16 + "\n-----END RSA PRIVATE KEY-----\n"
 

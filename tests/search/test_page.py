@@ -14,9 +14,9 @@ import pytest
 from helpers import request, write_pdf
 from PIL import Image
 
-from utils.serving import web_pages
-from utils.text.document_files import document_of, read_document
-from utils.text.pdf_picture import page_picture
+from utils.documents import web_pages
+from utils.documents.document_files import document_of, read_document
+from utils.documents.pdf_picture import page_picture
 
 from .conftest import HOSTILE, OILED
 

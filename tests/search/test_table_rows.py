@@ -4,9 +4,9 @@ import re
 
 import pytest
 
-from utils.search.table_rows import Excerpt, is_row_in_doubt
-from utils.text.document_files import document_of
-from utils.text.sections import Passage, sentences
+from utils.documents.document_files import document_of
+from utils.documents.sections import Passage, sentences
+from utils.documents.table_rows import Excerpt, is_row_in_doubt
 
 FARES = """Boats leave daily.
 

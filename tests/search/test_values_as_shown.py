@@ -10,7 +10,7 @@ from openpyxl.cell.rich_text import CellRichText, InlineFont, TextBlock
 from openpyxl.styles import Font
 
 from utils import DocumentIndex, limits
-from utils.text.document_files import read_document
+from utils.documents.document_files import read_document
 
 FAULTS = Path(__file__).with_name("faults")
 
@@ -341,10 +341,10 @@ def test_input_past_a_limit_is_refused_unparsed_and_that_is_remembered(tmp_path,
     (tmp_path / "notes.txt").write_text("Kept.")
     monkeypatch.setattr(limits, "SHEET_CELLS", 10)
     monkeypatch.setattr(limits, "MAIL_WORDS", 5)
-    monkeypatch.setattr("utils.text.sheet_text.Workbook", None)
+    monkeypatch.setattr("utils.documents.sheet_text.Workbook", None)
     monkeypatch.setattr("email.message_from_bytes", None)
     for _ in range(2):
         caplog.clear()
         assert list(DocumentIndex(tmp_path).current()[1]) == ["Inbox", "a.xlsx"]
         assert "more than 10 cells" in caplog.text and "more than 5 words" in caplog.text
-        monkeypatch.setattr("utils.search.document_index.read_document", None)
+        monkeypatch.setattr("utils.documents.document_index.read_document", None)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from utils.search.verdicts import verdict_of
+from utils.documents.evaluation import verdict_of
 
 CASES = """£48 | 48 | right
 48 | £48.00 | right

@@ -170,7 +170,7 @@ def test_threads_follow_the_cores_that_the_process_may_use(tmp_path, monkeypatch
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
     monkeypatch.setattr("psutil.cpu_count", lambda logical: 64)
     monkeypatch.setattr("os.sched_getaffinity", lambda process: {4, 5, 6}, raising=False)
-    monkeypatch.setattr("utils.cores.CPU_QUOTA", tmp_path / "cpu.max")
+    monkeypatch.setattr("utils.limits.CPU_QUOTA", tmp_path / "cpu.max")
     for quota, threads in {"max 100000": 3, "150000 100000": 2}.items():
         (tmp_path / "cpu.max").write_text(quota)
         session = Reader(ROOT / "tests/stored/bundle_1").members[0]._session

@@ -11,7 +11,7 @@ from utils.data.examples import AnswerType, Example
 from utils.models.loaded_runs import LoadedRun, Runtime, load_ranker
 from utils.models.model_flags import WindowArguments
 from utils.models.windows import Windower
-from utils.pages.probabilities import answer_log_odds
+from utils.storage.logits import answer_log_odds
 from utils.storage.saved_run import SavedRun
 
 

@@ -16,7 +16,7 @@ from utils import InputError, Reader
 from utils.data.formats import read_questions
 from utils.data.records import read_records
 from utils.data.sources import resolve_sources
-from utils.models import tokenizing
+from utils.models import windows as windowing
 from utils.postprocess import decoding
 
 CONTEXT = "After the rain, Mira won the race in Oslo."
@@ -119,7 +119,7 @@ def test_wrong_calls(reader, call, message):
 def test_a_long_document_read_in_pieces_gives_the_same_answers(tiny_model, monkeypatch, family):
     reader, text = reader_of(tiny_model(family)), " ".join(f"{n}  {CONTEXT}\n東京 🙂" for n in range(60))
     whole = reader("Who won?", text, top_k=10)
-    monkeypatch.setattr(tokenizing, "CHARACTERS_AT_ONCE", 100)
+    monkeypatch.setattr(windowing, "CHARACTERS_AT_ONCE", 100)
     monkeypatch.setattr(decoding, "STARTS_A_BLOCK", 50)
     assert reader("Who won?", text, top_k=10) == whole
 

@@ -12,8 +12,8 @@ from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
 import run_answer
 from utils import DocumentIndex, InputError, Reader
-from utils.search import document_index
-from utils.text.document_files import read_document
+from utils.documents import document_index
+from utils.documents.document_files import read_document
 
 READER, RERANKER = "deepset/tinyroberta-squad2", "cross-encoder/ms-marco-MiniLM-L6-v2"
 KETTLE = "The kettle must be descaled every six weeks. Its café model holds two litres."

@@ -16,8 +16,8 @@ from huggingface_hub import InferenceClient
 
 from utils import DocumentIndex, InputError, Reader
 from utils.commands import serve
+from utils.documents.http_routes import Service
 from utils.models import checkpoints
-from utils.serving.http_routes import Service
 
 CONTEXT = "After the rain, Mira Bjørnstad won the race in Oslo."
 ASKED = {"question": "Who won?", "context": CONTEXT}
@@ -151,7 +151,7 @@ def test_a_full_queue_refuses_at_once_and_recovers():
 
 
 def test_work_for_clients_that_have_gone_is_dropped_and_a_stalled_one_is_sent_away(reader, monkeypatch):
-    monkeypatch.setattr("utils.serving.http_routes.SECONDS_FOR_A_BODY", 0.2)
+    monkeypatch.setattr("utils.documents.http_routes.SECONDS_FOR_A_BODY", 0.2)
     batches, entered, release, logits = [], threading.Event(), threading.Event(), checkpoints.model_logits
 
     def held(*words):

@@ -13,7 +13,7 @@ import run_ensemble
 import run_expert
 from utils import DocumentIndex, InputError, Reader
 from utils.commands import export
-from utils.replacing import finish_replacing, replace_files
+from utils.files import finish_replacing, replace_files
 
 
 def contents(folder):

@@ -15,7 +15,7 @@ from utils.training.trainer import QuestionAnsweringTrainer
 
 @pytest.fixture(autouse=True)
 def short_trials(monkeypatch):
-    monkeypatch.setattr("utils.training.forecasts.timing.MOST_STEPS", 2)
+    monkeypatch.setattr("utils.training.forecasts.dry_run.MOST_STEPS", 2)
 
 
 def forecast(capsys, **flags):

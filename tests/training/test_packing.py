@@ -80,7 +80,9 @@ def plain_loss(name, model, row, with_types):
 )
 def test_packed_rows_have_the_loss_and_gradients_of_plain_windows(lively_model, tmp_path, monkeypatch, family, names):
     for_pages = "whole_page_loss" in names
-    checkpoint = load_checkpoint(ModelArguments(str(lively_model(family)), dropout=0.0), 256, True, for_pages)
+    checkpoint = load_checkpoint(
+        ModelArguments(str(lively_model(family)), dropout=0.0), 256, True, "candidates" if for_pages else None
+    )
     asked = QuestionSet("set", examples(list(AnswerType) if for_pages else [None] * 5))
     rows = list(windows_in_memory(asked, Windower(checkpoint.tokenizer, WindowArguments(256, 16))).rows)
     rows = [row | {"token_target": torch.randn(row["length"], 2).softmax(0).tolist()} for row in rows]
@@ -106,7 +108,7 @@ def test_packed_rows_have_the_loss_and_gradients_of_plain_windows(lively_model, 
 
 @pytest.mark.parametrize("family", ENCODERS)
 def test_packed_rows_hold_in_fp16_with_a_scaled_loss(lively_model, tmp_path, family):
-    checkpoint = load_checkpoint(ModelArguments(str(lively_model(family)), dropout=0.0), 256, True, True)
+    checkpoint = load_checkpoint(ModelArguments(str(lively_model(family)), dropout=0.0), 256, True, "candidates")
     asked = QuestionSet("set", examples(list(AnswerType)))
     batch = checkpoint.collator()(
         list(windows_in_memory(asked, Windower(checkpoint.tokenizer, WindowArguments(256, 16))).rows)

@@ -1,4 +1,4 @@
-"""What run_answer.py reads and prints."""
+"""What run_answer.py reads and prints, and for a file of pages the official predictions and Kaggle's file."""
 
 import json
 import sys
@@ -9,21 +9,28 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from tqdm import tqdm
+
 from ..command_line import Flags, build, next_command
-from ..data.columns import COLUMNS_HELP, Columns, parse_columns
-from ..data.fields import Located
+from ..data.examples import digest
+from ..data.fields import COLUMNS_HELP, Columns, Located, parse_columns
 from ..data.formats import is_page, questions_in
-from ..data.json_files import parse_json
-from ..data.records import read_records
-from ..data.text_files import Text
+from ..data.records import read_records, source_fingerprint
+from ..data.text_files import Text, parse_json
 from ..errors import InputError, check_range
+from ..files import write_json
+from ..pages.answered_pages import write_kaggle_file
+from ..pages.formats import parse_page, parse_prediction
+from ..pages.stack import Stack
 from ..serving.reader import Reader
 from ..serving.requests import AnswerOptions
-from ..text.document import Document, document_of_markup
-from ..text.document_files import HTML_SUFFIXES, MAIL_SUFFIXES, OFFICE_SUFFIXES, SAVE_AS, read_document_text, suffix_of
+from ..storage.run_directory import RunDirectory, refuse_other_stage
+from ..text.file_kinds import HTML_SUFFIXES, MAIL_SUFFIXES, OFFICE_SUFFIXES, SAVE_AS, read_document_text, suffix_of
 from ..text.html_text import is_html, parse_html
 from .reader_flags import ReaderArguments
 from .terminal import show_in
+
+STAGE, FILES = "run_answer.py", ["predictions.json", "submission.csv"]
 
 
 @dataclass(frozen=True)
@@ -100,8 +107,8 @@ def answer_one(arguments: RunAnswerArguments) -> str:
     )
     if arguments.json:
         return json.dumps(ranked[0] if arguments.top_k == 1 else ranked)
-    document = document_of_markup("", parse_html(context)) if key == "html" else Document("", context)
-    return "\n\n".join(show_in(document, result) for result in ranked)
+    text, places = parse_html(context)[:2] if key == "html" else (context, None)
+    return "\n\n".join(show_in(text, places, result) for result in ranked)
 
 
 def _search(arguments: RunAnswerArguments) -> str:
@@ -117,7 +124,9 @@ def _search(arguments: RunAnswerArguments) -> str:
     )
     if arguments.json:
         return json.dumps(ranked)
-    return "\n\n".join(show_in(index[result["document"]], result) for result in ranked) or "No answer."
+    documents = [index[result["document"]] for result in ranked]
+    shown = (show_in(each.text, each.places, result) for each, result in zip(documents, ranked, strict=True))
+    return "\n\n".join(shown) or "No answer."
 
 
 def answer_many(arguments: RunAnswerArguments) -> Iterator[str]:
@@ -171,3 +180,43 @@ def _flattened(records: Iterable[Located], columns: Columns) -> Iterator[Located
             yield from (
                 (here, qa | {"context": context}) for here, context, qa in questions_in(record, location, columns)
             )
+
+
+def submit_pages(arguments: RunAnswerArguments) -> str:
+    """Answer every page of --input_file into --output_dir. Returns a line that says where the files are."""
+    file, folder = Path(str(arguments.input_file)).expanduser(), Path(str(arguments.output_dir)).expanduser()
+    refuse_other_stage(folder, STAGE)
+    reader = arguments.load()
+    if not isinstance(reader.combiner, Stack):
+        raise InputError("--output_dir needs a QuesBELM stack or reader. Without it the answers are printed.")
+    thresholds = reader.combiner.thresholds
+    if arguments.handle_impossible_answer is False:
+        thresholds = dict.fromkeys(thresholds, 0.0)
+    inputs = {"model": digest([reader.fingerprint, thresholds]), "pages": source_fingerprint(file)}
+    flags = {name: getattr(arguments, name) for name in ("max_answer_length", "precision", "encoding")}
+
+    with RunDirectory(folder, STAGE, flags, inputs, FILES, reads=[file]) as directory:
+        if directory.begin(arguments.overwrite_output_dir):
+            records = partial(read_records, file, encoding=arguments.encoding)
+            located = tqdm(records(), total=_count_pages(reader, records(), file), unit="page")
+            predictions = [json.loads(line)["prediction"] for line in answer_lines(reader, located, arguments)]
+            write_json(directory.work / "predictions.json", {"predictions": predictions}, indent=None)
+            write_kaggle_file(directory.work, [parse_prediction(each, STAGE) for each in predictions], thresholds)
+            directory.finish()
+    return f"{folder} has predictions.json for the official scorer, and submission.csv for Kaggle."
+
+
+def _count_pages(reader: Reader, records: Iterable[Located], file: Path) -> int:
+    """Check every page, so that a bad one stops the command before its long work."""
+    ids = set()
+    for location, record in records:
+        if not is_page(record):
+            raise InputError(f"{location}: --output_dir is for Natural Questions pages, and this is not one.")
+        page = parse_page(record, location)
+        reader.check_question(page.question, location)
+        if page.id in ids:
+            raise InputError(f"{location}: the id {page.id} is used twice. A leaderboard takes one answer for each.")
+        ids.add(page.id)
+    if not ids:
+        raise InputError(f"{file} holds no pages.")
+    return len(ids)

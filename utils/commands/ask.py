@@ -23,11 +23,10 @@ from tqdm import tqdm
 from ..command_line import Parser, build, next_command
 from ..data.examples import digest
 from ..data.formats import LayoutArguments
-from ..errors import InputError, check_range, counted
-from ..files import write_json, write_text
-from ..search.cascade import DEFAULT_READER, Result, as_passages
-from ..search.document_index import DocumentIndex, as_paths
-from ..search.evaluation import (
+from ..documents.asking import Search
+from ..documents.cascade import as_passages
+from ..documents.document_index import DocumentIndex, as_paths
+from ..documents.evaluation import (
     Asked,
     SearchOutcome,
     is_stated,
@@ -36,11 +35,14 @@ from ..search.evaluation import (
     training_records,
     with_documents,
 )
+from ..errors import InputError, check_range, counted
+from ..files import write_json, write_text
+from ..models.model_flags import DEFAULT_READER
 from ..serving.reader import Reader
 from ..serving.requests import AnswerOptions
 from ..storage.run_directory import RunDirectory, refuse_other_stage
 from ..storage.run_files import weight_files
-from ..text.document_files import SUFFIXES, suffix_of
+from ..text.file_kinds import SUFFIXES, suffix_of
 from .reader_flags import ReaderArguments
 from .terminal import show_passages
 
@@ -88,19 +90,19 @@ def main(argv: Sequence[str] | None = None) -> None:
     reader = args.load()
     for asked in questions:
         reader.check_question(asked.question, f"{args.input_file}, question {asked.id}")
-    index = args.index(reader)
-
-    def passages_for(question: str) -> list[Result]:
-        return as_passages(reader.marked(question, index, reader.cascade(question, index, args.options)[1], args.top_k))
+    search, index = Search(reader), args.index(reader)
 
     if args.question is not None:
-        passages = passages_for(args.question)
+        passages = search.passages(args.question, index, args.options)
         print(json.dumps(passages) if args.json else show_passages(passages))
     elif args.output_dir:
         score(args, [asked for asked in questions if asked.answers is not None], reader, index)
     else:
         for asked in tqdm(questions, unit="question", delay=2, mininterval=1, leave=False):
-            print(json.dumps({"id": asked.id, "answers": passages_for(asked.question)}), flush=True)
+            print(
+                json.dumps({"id": asked.id, "answers": search.passages(asked.question, index, args.options)}),
+                flush=True,
+            )
 
 
 def _without_the_questions(args: AskArguments) -> AskArguments:
@@ -113,7 +115,7 @@ def _without_the_questions(args: AskArguments) -> AskArguments:
 
 def score(args: AskArguments, questions: Sequence[Asked], reader: Reader, index: DocumentIndex) -> None:
     """Write the scores, the report and the training file to --output_dir, and print the scores."""
-    from ..reporting.search_report import search_tables, write_search_report
+    from ..documents.search_report import search_tables, write_search_report
     from ..reporting.tables import markdown
 
     folder = Path(str(args.output_dir)).expanduser()
@@ -146,13 +148,13 @@ def score(args: AskArguments, questions: Sequence[Asked], reader: Reader, index:
 
 
 def _outcome(asked: Asked, reader: Reader, index: DocumentIndex, options: AnswerOptions) -> SearchOutcome:
-    retrieved, hits = reader.cascade(asked.question, index, options)
-    _, plain = reader.cascade(asked.question, index, options, by_bm25_alone=True)
-    shown = reader.marked(asked.question, index, hits, options.top_k)
-    by_bm25 = reader.marked(asked.question, index, plain, options.top_k, by_bm25_alone=True)
+    search = Search(reader)
+    retrieved, hits = search.cascade(asked.question, index, options)
+    shown = search.marked(asked.question, index, hits, options.top_k)
+    by_bm25 = Search(reader, uses_ranker=False).passages(asked.question, index, options)
     read = [hit.passage for hit in shown]
     read += [hit.passage for hit in hits if hit.passage not in read]
-    return SearchOutcome(asked, retrieved, read, as_passages(shown), as_passages(by_bm25), is_stated(asked, index))
+    return SearchOutcome(asked, retrieved, read, as_passages(shown), by_bm25, is_stated(asked, index))
 
 
 def _tuning_advice(args: AskArguments, folder: Path, records: Sequence[dict[str, Any]]) -> str:

@@ -25,21 +25,20 @@ from ..errors import InputError, import_extra, logger
 from ..files import write_json, write_text
 from ..models.batching import Batch
 from ..models.bundles import FORMAT_VERSION, BundledModel
-from ..models.running import RunningModel
+from ..models.inference import RunningModel
+from ..models.model_flags import NO_RANKER
 from ..models.windows import Windower
 from ..pages.formats import parse_page, parse_prediction
 from ..pages.metrics import official_scores
 from ..pages.page import Page
 from ..postprocess.metrics import question_scores
-from ..search.cascade import NO_RANKER
 from ..serving.page_reader import rankers_of
 from ..serving.reader import Reader
 from ..serving.requests import AnswerOptions
 from ..storage.member_runs import check_directories
 from ..storage.run_directory import RunDirectory
 from ..storage.run_files import BUNDLE, matching, refuse_bundle
-from ..storage.run_records import read_stored_json
-from ..storage.saved_run import READING_FLAGS, SavedRun
+from ..storage.saved_run import READING_FLAGS, SavedRun, read_stored_json
 from ..storage.upgrades import upgrade_bundle
 
 MOST_F1_LOST = 1.0
@@ -237,7 +236,6 @@ def _describe(model: Any, number: int) -> dict[str, Any]:
 
 def _export_model(model: Any, listed: dict[str, Any], folder: Path, precision: str) -> float:
     """Returns the mean difference of the graph's logits from torch's."""
-    from ..models.int8 import EvenedLinear
     from ..models.onnx_graphs import save_graph, trace
 
     logger.info(f"Exporting {model.path}.")
@@ -246,7 +244,7 @@ def _export_model(model: Any, listed: dict[str, Any], folder: Path, precision: s
         exported = type(model)(model.run, model.runtime, is_member=False).checkpoint
     if precision == "int8":
         exported = replace(exported, model=copy.deepcopy(exported.model))
-        exported.to_int8(EvenedLinear)
+        exported.to_int8(only_rescales=True)
     save_graph(trace(exported.model, probe_batch(model)), folder / listed["graph"], precision)
     write_text(folder / listed["tokenizer"], model.tokenizer.definition)
     return check_logits(model, BundledModel(folder, listed), precision)

@@ -3,16 +3,18 @@
 from dataclasses import dataclass, field
 from importlib.util import find_spec
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from ..command_line import KEEP_FREED_MEMORY_HELP, MAX_WINDOWS_HELP
 from ..data.formats import ENCODING_HELP
 from ..errors import InputError, check_range
-from ..models.model_flags import Precision
-from ..search.cascade import DEFAULT_RANKER, DEFAULT_READER, NO_RANKER
-from ..search.document_index import DocumentIndex, as_paths
-from ..search.folders import check_documents_exist
+from ..models.model_flags import DEFAULT_RANKER, DEFAULT_READER, NO_RANKER, Precision
 from ..serving.reader import Reader
 from ..storage.run_files import is_bundle
+from ..text.file_kinds import check_documents_exist
+
+if TYPE_CHECKING:
+    from ..documents.document_index import DocumentIndex
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,9 +57,9 @@ class ReaderArguments:
         if self.reranker and not self.documents:
             raise InputError("--reranker ranks the passages of --documents, and there are none.")
         check_range(self, "max_windows", least=1)
-        check_documents_exist(as_paths(self.documents))
+        check_documents_exist([Path(name).expanduser() for name in self.documents])
 
-    def index(self, reader: Reader) -> DocumentIndex:
+    def index(self, reader: Reader) -> "DocumentIndex":
         """The index of --documents."""
         return reader.index(self.documents, self.encoding, self.exclude)
 

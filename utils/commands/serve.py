@@ -43,7 +43,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     """Load the model and the documents, and answer until the process is stopped."""
     arguments = build(ServeArguments, Parser(__doc__, [ServeArguments]).given_flags(argv))
     uvicorn, *_ = (import_extra(module, "serve") for module in ("uvicorn", "starlette", "pydantic"))
-    from ..serving.http_routes import Service
+    from ..documents.http_routes import Service
 
     with _bound_socket(arguments.host, arguments.port) as listener:  # A port that is taken shows before the long work.
         reader = arguments.load()

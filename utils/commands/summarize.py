@@ -13,12 +13,11 @@ from ..command_line import Flags
 from ..data.examples import digest
 from ..errors import InputError, counted, logger, some_of
 from ..files import escape_formula, write_csv, write_text
-from ..postprocess.held_out import HELD_OUT, joined_marks, marks_if_held_out
+from ..postprocess.base import HELD_OUT, joined_marks, marks_if_held_out
 from ..reporting.fair_test import FairTest, verdict_sentence
-from ..reporting.latex import latex
+from ..reporting.intervals import gains_over_seeds
 from ..reporting.provenance import differing_flags
-from ..reporting.tables import SPLIT_TITLES, Marks, Table, as_text, markdown
-from ..reporting.verdict import gains_over_seeds
+from ..reporting.tables import SPLIT_TITLES, Marks, Table, as_text, latex, markdown
 from ..storage.member_runs import check_directories, short_names
 from ..storage.run_directory import RunDirectory
 from ..storage.run_files import QUESTIONS_TABLE

@@ -20,10 +20,10 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from ..command_line import EXAMPLE_QUESTION, TRUTH_WORDS, Parser, build, next_command
-from ..data.json_files import read_json
 from ..data.records import source_fingerprint
 from ..data.sources import resolve_sources
 from ..data.splits import DataArguments
+from ..data.text_files import read_json
 from ..errors import (
     ERROR_FILE,
     BusyError,
@@ -36,11 +36,8 @@ from ..errors import (
 )
 from ..files import file_hash, remove, write_json
 from ..models.model_flags import WindowArguments
-from ..pages.answered_pages import ThresholdArguments
-from ..pages.page_splits import PageArguments
-from ..postprocess.decoding import DecodingArguments
+from ..postprocess.decoding import DecodingArguments, ThresholdArguments
 from ..reporting.sweep_results import SWEEP_FILES, Trial, best_first, write_trials
-from ..storage.lineage import INPUT_FLAGS
 from ..storage.run_files import (
     ADAPTER_WEIGHTS,
     WEIGHT_FILES,
@@ -49,8 +46,8 @@ from ..storage.run_files import (
     remove_checkpoint,
     weights_fingerprint,
 )
-from ..storage.run_records import read_stored_json
-from ..storage.saved_run import SavedRun
+from ..storage.saved_run import INPUT_FLAGS, SavedRun, read_stored_json
+from ..training.flags import PageArguments
 
 TRAINING_STAGES = ("multidataset", "expert", "distill")
 STAGES = (*TRAINING_STAGES, "ensemble", "quesbelm")

@@ -5,9 +5,9 @@ import sys
 from collections.abc import Sequence
 
 from ..errors import printable
-from ..search.cascade import Result
-from ..text.document import Document
-from ..text.document_files import page_name
+from ..serving.requests import Result
+from ..text.file_kinds import page_name
+from ..text.visible_text import SourceMap
 
 MARGIN = 200  # Characters of the passage on each side of the answer.
 NOTHING_RELEVANT = "Nothing in the documents seems to answer this."
@@ -63,10 +63,10 @@ def _with_marks(found: Result) -> str:
     return f"{text[:first]}»{inside}«{text[last:]}"
 
 
-def show_in(document: Document, result: Result) -> str:
-    """`show`, in the text as a reader of the document sees it."""
+def show_in(text: str, places: SourceMap | None, result: Result) -> str:
+    """`show`, in the text that a reader of the document sees. Markup has `places`."""
     keys = (key for key in ("start", "end", "long_start", "long_end") if key in result)
-    return show(result | {key: document.in_text(result[key]) for key in keys}, document.text, _has_colour())
+    return show(result | ({key: places.in_text(result[key]) for key in keys} if places else {}), text, _has_colour())
 
 
 def show(result: Result, context: str, colour: bool) -> str:

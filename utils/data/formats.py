@@ -1,18 +1,31 @@
 """Turn SQuAD, MRQA, Label Studio and flat records into examples. FORMATS is the table of them."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
 from ..errors import InputError, some_of
-from .columns import ABOUT_DOCUMENTS, COLUMNS_HELP, Columns, match_columns, parse_columns, standard_names
-from .examples import Example, QuestionSet
-from .fields import Record, StandardRecord, as_object, list_field, text_field
+from .examples import Example, QuestionSet, from_utf16
+from .fields import (
+    ABOUT_DOCUMENTS,
+    COLUMNS_HELP,
+    Columns,
+    Record,
+    StandardRecord,
+    as_object,
+    list_field,
+    match_columns,
+    parse_columns,
+    standard_names,
+    text_field,
+)
 from .gold_answers import Repairs, check_answers_occur, log_repairs, parse_example, states_no_answer, with_verdict
-from .label_studio import is_task, labelled_spans, task_question
 from .languages import LanguageArguments
 from .records import read_records
 from .sources import Source, resolve_sources
+
+LINK = re.compile(r"((https?|s3|gs|azure-blob)://|/data/)\S+")
 
 BlankAnswers = Literal["unanswerable", "unlabelled"]
 Question = tuple[str, str, Record]
@@ -20,6 +33,62 @@ Question = tuple[str, str, Record]
 
 ENCODING_HELP = "Of text files, such as cp874. Unicode and the common code pages need no flag."
 FROM_PANDAS = 'From pandas, save it with to_json(orient="records").'
+
+
+def is_task(record: Record) -> bool:
+    """Whether a record is a Label Studio task, and not SQuAD's `data` or a flat record that has such a key."""
+    if not isinstance(record.get("data"), dict) or {"question", "context"} <= record.keys():
+        return False
+    return not {"paragraphs", "qas"} & record["data"].keys()
+
+
+def labelled_spans(record: Record, context: str) -> list[Record]:
+    """The answers of a flat record that has them as labelled ranges, under any name.
+
+    Label Studio's JSON-MIN export has {"start", "end", "labels"}, and doccano has [start, end, label].
+    """
+    spans = []
+    for item in (item for value in record.values() if isinstance(value, list) for item in value):
+        if isinstance(item, dict) and {"start", "labels"} <= item.keys():
+            spans.append(item)
+        elif isinstance(item, dict) and {"start_offset", "end_offset", "label"} <= item.keys():
+            spans.append({"start": item["start_offset"], "end": item["end_offset"]})
+        elif isinstance(item, list) and list(map(type, item)) == [int, int, str]:
+            spans.append({"start": item[0], "end": item[1]})
+    return [_answer(span, context) for span in spans]
+
+
+def task_question(task: Record, data: Record, location: str) -> Record:
+    """The task as a flat record, given its `data` under the standard names. `predictions` are not gold."""
+    context = data.get("context")
+    if isinstance(context, str) and LINK.fullmatch(context):
+        raise InputError(
+            f"{location}: the context is only a link. Import the text itself into Label Studio, not its URL."
+        )
+    key = "completions" if "completions" in task else "annotations"
+    answers = []
+    for annotation in list_field(task, key, location) if task.get(key) else ():
+        if not (as_object(annotation, location).get("was_cancelled") or annotation.get("skipped")):
+            results = list_field(annotation, "result", location) if annotation.get("result") else ()
+            values = (as_object(as_object(result, location).get("value", {}), location) for result in results)
+            answers += [_answer(value, str(context)) for value in values if "start" in value]
+    # An annotation without a span may mean "no answer" or "not done", so it counts as blank.
+    return {"id": task.get("id"), **data, "answers": answers or None}
+
+
+def _answer(value: Record, context: str) -> dict[str, Any]:
+    start, end, text = value["start"], value.get("end"), value.get("text")
+    if type(start) is int and type(end) is int:
+        # Offsets count characters, or in old exports UTF-16 units. The text may be left out, or have its
+        # line breaks escaped, dropped or turned into spaces.
+        for first, last in ((start, end), (from_utf16(context, start), from_utf16(context, end))):
+            if text is None or _without_spaces(str(text)) == _without_spaces(context[first:last]):
+                return {"text": context[first:last], "answer_start": first}
+    return {"text": text, "answer_start": start}
+
+
+def _without_spaces(text: str) -> str:
+    return re.sub(r"\s|\\[nr]", "", text)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,8 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ..errors import InputError, logger, some_of
-from .answer_spans import StatedAnswer, nearest_span, stated_span
-from .examples import Example, QuestionSet
+from .examples import Example, QuestionSet, StatedAnswer, nearest_span, stated_span
 from .fields import Record, as_object, check_lengths, rows_of, text_field, truth_field
 
 

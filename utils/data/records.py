@@ -10,13 +10,10 @@ import pyarrow.parquet as pq
 
 from ..errors import InputError, first_line
 from ..files import file_hash
-from .columns import Columns
-from .fields import Located
-from .hub_splits import hub_rows, load_hub_split
-from .json_files import json_values
-from .sources import HubSplit
+from .fields import Columns, Located
+from .sources import HubSplit, hub_rows, load_hub_split
 from .spreadsheets import text_rows, workbook_rows
-from .text_files import BLOCK, open_bytes, open_text, rereadable
+from .text_files import BLOCK, json_values, open_bytes, open_text, rereadable
 
 UNREAD_FORMATS = {
     (b"ARROW1", b"\xff\xff\xff\xff"): "an Arrow file",

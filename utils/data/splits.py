@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import InputError, check_range, logger
-from .columns import parse_columns
 from .examples import QuestionSet, draw_questions, held_out_keys
+from .fields import parse_columns
 from .formats import LayoutArguments
 from .sources import HubSplit, Source
 

@@ -9,14 +9,15 @@ import re
 import zipfile
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .. import limits
 from ..errors import InputError, first_line, logger, some_of
-from .columns import ABOUT_DOCUMENTS, Columns, is_header, standard_names
-from .fields import Located, Record, StandardRecord, truth_field
+from .fields import ABOUT_DOCUMENTS, Columns, Located, Record, StandardRecord, is_header, standard_names, truth_field
 from .text_files import read_text
-from .workbooks import Cell, Sheet, Workbook
+
+if TYPE_CHECKING:
+    from .workbooks import Cell, Sheet
 
 DELIMITERS = ",\t;|"
 ROWS_ABOVE_HEADER = 30
@@ -69,6 +70,8 @@ def _split(lines: Sequence[str], skipped: int, path: Path, **dialect: Any) -> li
 
 def workbook_rows(stream: Any, path: Path, columns: Columns) -> Iterator[Located]:
     """The rows of the one sheet of an xlsx file that has questions."""
+    from .workbooks import Workbook
+
     try:
         with zipfile.ZipFile(stream) as archive:
             if "content.xml" in archive.namelist():
@@ -91,10 +94,13 @@ def workbook_rows(stream: Any, path: Path, columns: Columns) -> Iterator[Located
     yield from _records(sheets[tables[0]], columns, ragged=True)
 
 
-def _sheet(sheet: Sheet, path: Path, columns: Columns) -> list[tuple[str, list[Any]]]:
+def _sheet(sheet: "Sheet", path: Path, columns: Columns) -> list[tuple[str, list[Any]]]:
     """A sheet's rows from the header on; none if it has no header. A cell is text, unless that was lost."""
     rows = (
-        (f"{path}, row {number}", [_typed(cells.get(column, Cell(""))) for column in range(1, max(cells) + 1)])
+        (
+            f"{path}, row {number}",
+            [_typed(cells[column]) if column in cells else "" for column in range(1, max(cells) + 1)],
+        )
         for number, cells in sheet.cells.items()
     )
     header = next((row for row in itertools.islice(rows, ROWS_ABOVE_HEADER + 1) if is_header(row[1], columns)), None)
@@ -105,7 +111,7 @@ def _sheet(sheet: Sheet, path: Path, columns: Columns) -> list[tuple[str, list[A
     return table
 
 
-def _typed(cell: Cell) -> str | Cell:
+def _typed(cell: "Cell") -> "str | Cell":
     return cell if cell.is_converted or cell.doubt else cell.text
 
 
@@ -142,9 +148,9 @@ def _records(rows: Iterable[tuple[str, list[Any]]], columns: Columns, ragged: bo
 
 def _with_structure(record: Record, location: str) -> Record:
     for name, cell in record.items():
-        if isinstance(cell, Cell) and cell.doubt == "formula":
+        if not isinstance(cell, str) and cell.doubt == "formula":
             raise InputError(f"{location}: the {name} is a formula without a saved value. Open the file, and save it.")
-        if isinstance(cell, Cell):
+        if not isinstance(cell, str):
             raise InputError(
                 f"{location}: the spreadsheet has turned the {name} into {cell.text}, and what was typed is lost. "
                 "Format the column as text, and enter it again."

@@ -5,9 +5,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from ..errors import InputError
-from .columns import match_columns
 from .examples import Example, QuestionSet
-from .fields import text_field
+from .fields import match_columns, text_field
 from .formats import questions_in
 from .normalization import search_terms
 from .records import STARTS_AS_JSON, read_records

@@ -14,8 +14,8 @@ from torch import nn
 
 from ..errors import InputError
 from ..files import relative_path, write_json
-from ..storage.lineage import ADAPTER_VERSION
 from ..storage.run_files import ADAPTER_BASE, ADAPTER_WEIGHTS
+from ..storage.saved_run import ADAPTER_VERSION
 
 _SWITCH = threading.RLock()  # A shared model has one active adapter at a time.
 

@@ -8,20 +8,18 @@ from pathlib import Path
 from typing import Any
 
 from ..command_line import build
-from ..cores import usable_cores
 from ..data.examples import digest
 from ..errors import InputError, first_line, import_extra
 from ..files import file_hash
+from ..limits import usable_cores
 from ..numerics import Floats
 from ..storage.run_files import BUNDLE
-from ..storage.run_records import read_stored_json
+from ..storage.saved_run import read_stored_json
 from ..storage.upgrades import upgrade_bundle
 from .batching import Batch, Collator
-from .inference import LogitsFunction
+from .inference import LogitsFunction, RunningModel
 from .model_flags import WindowArguments
-from .running import RunningModel
-from .tokenizing import PlainTokenizer
-from .windows import WindowList
+from .windows import PlainTokenizer, WindowList
 
 FORMAT_VERSION = 2
 

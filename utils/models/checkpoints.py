@@ -1,24 +1,22 @@
 """Load a question-answering checkpoint with its tokenizer, and call it."""
 
 import copy
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import huggingface_hub
 import torch
-import transformers
 from safetensors.torch import load_file
 from torch import Tensor, nn
 from transformers import AutoConfig, AutoTokenizer
 from transformers.utils import cached_file
 
-from ..errors import DivergedError, InputError, first_line, is_out_of_memory, logger, some_of
+from ..data.examples import PageInput
+from ..errors import DivergedError, InputError, logger, some_of
 from ..numerics import Floats
-from ..pages.candidates import PageInput
-from ..storage.lineage import base_of, run_folder
 from ..storage.run_files import (
     ADAPTER_BASE,
     ADAPTER_CONFIG,
@@ -27,34 +25,28 @@ from ..storage.run_files import (
     refuse_bundle,
     weights_fingerprint,
 )
-from ..storage.saved_run import SavedRun
+from ..storage.saved_run import SavedRun, base_of, run_folder
 from ..storage.upgrades import TOKEN_TYPES
 from .adapters import has_adapter, load_adapter, restore_adapter
 from .batching import MODEL_INPUTS, Batch, Collator
 from .families import (
+    HEAD,
+    RELEVANCE,
     call_model,
     check_length,
     choose_inputs,
     encode_pairs,
+    freeze_lowest,
     from_pretrained,
     fuse_gelu,
+    loading,
     longest_window,
+    saved_head,
     takes_token_types,
 )
 from .inference import LogitsFunction
-from .int8 import PROBE, EvenedLinear, Int8Linear, quantize
-from .layers import freeze_lowest
 from .model_flags import ModelArguments
 from .own_model import OwnModel, model_class
-from .page_model import (
-    HEAD,
-    RELEVANCE,
-    add_markup_tokens,
-    add_relevance_head,
-    add_type_head,
-    saved_head,
-    take_relevance_head,
-)
 
 HUB_TIMEOUT = 10  # Seconds.
 
@@ -81,94 +73,110 @@ class Checkpoint:
         token_types = takes_token_types(self.model, self.tokenizer)
         return Collator(self.tokenizer.pad_token_id or 0, token_types, widths, every_occurrence)
 
-    def to_int8(self, kind: type[Int8Linear | EvenedLinear] = Int8Linear) -> None:
-        """Convert to int8. With `EvenedLinear`, only rescale the channels, so that ONNX can quantise later.
+    def to_int8(self, only_rescales: bool = False) -> None:
+        """Convert to int8, or only rescale the channels so that ONNX can quantise later.
 
         After this the model can neither be trained nor saved.
         """
+        from .int8 import PROBE, EvenedLinear, Int8Linear, quantize
+
         model = self.model.merge_and_unload() if has_adapter(self.model) else self.model  # It merges in place.
-        quantize(model, encode_pairs(model, self.tokenizer, [PROBE]), kind)
+        quantize(model, encode_pairs(model, self.tokenizer, [PROBE]), EvenedLinear if only_rescales else Int8Linear)
 
 
 def load_checkpoint(
     arguments: ModelArguments,
     max_seq_length: int,
     trains: bool,
-    for_pages: bool | None = False,
-    page_input: PageInput = "candidates",
+    page_input: PageInput | None = None,
     shared: dict[str, Checkpoint] | None = None,
     token: str | bool | None = None,
     idea: OwnModel | None = None,
 ) -> Checkpoint:
-    """Load and check a model. With `for_pages` it has an answer-type head; with None, if it was saved with one.
+    """Load and check a model. With a `page_input` it is for pages, and reads them so unless it has learnt otherwise.
 
-    A model that gains that head here reads pages as `page_input` says. An adapter is merged into its base, unless
-    `shared` is given, which then keeps one copy of each base for all of its adapters. `idea` is the `Model` of --idea.
+    An adapter is merged into its base, unless `shared` is given, which then keeps one copy of each base for all of its
+    adapters. `idea` is the `Model` of --idea.
     """
     name = arguments.model_name_or_path
+    _check_name(name)
+    where = hub_options(name, cache_dir=arguments.cache_dir, revision=arguments.model_revision, token=token)
+    if folder := adapter_folder(name, where):
+        if page_input:
+            raise InputError(
+                f"{folder} is an adapter, and cannot read pages. Make it a checkpoint with --merge_adapter."
+            )
+        of_adapter = replace(arguments, model_name_or_path=str(folder))
+        checkpoint = _load_adapted(of_adapter, max_seq_length, trains, shared, token, idea)
+    else:
+        checkpoint = _load_whole(arguments, max_seq_length, trains, page_input, where, idea)
+    if trains and arguments.freeze_layers is not None:
+        freeze_lowest(checkpoint.model, arguments.freeze_layers)
+    return checkpoint
+
+
+def _check_name(name: str) -> None:
     SavedRun.open(name)  # It refuses a run that has not finished.
     refuse_bundle(Path(name))
     if not Path(name).is_dir() and (name.startswith((".", "/", "~")) or name.count("/") > 1):
         raise InputError(f"--model_name_or_path {name}: no such directory.")
-    where = hub_options(name, cache_dir=arguments.cache_dir, revision=arguments.model_revision, token=token)
-    if folder := adapter_folder(name, where):
-        of_adapter = replace(arguments, model_name_or_path=str(folder))
-        return _load_adapted(of_adapter, max_seq_length, trains, bool(for_pages), shared, token, idea)
+
+
+def _load_whole(
+    arguments: ModelArguments,
+    max_seq_length: int,
+    trains: bool,
+    page_input: PageInput | None,
+    where: Mapping[str, Any],
+    idea: OwnModel | None,
+) -> Checkpoint:
+    # 1. The config and the tokenizer.
+    name = arguments.model_name_or_path
     options: dict[str, Any] = {**where, "trust_remote_code": arguments.trust_remote_code}
     with loading(name):
         config = AutoConfig.from_pretrained(name, **options)
         tokenizer = AutoTokenizer.from_pretrained(name, **options)
     _check_tokenizer(name, tokenizer)
     check_length(config, max_seq_length)
-    is_ranker = config.num_labels == 1 and "SequenceClassification" in str(config.architectures)
-    config.num_labels = 2  # Start and end. A classifier, such as a cross-encoder, brings its own count.
-    if config.model_type == "big_bird":  # Its sparse pattern would depend on the batch's padding.
-        config.attention_type = "original_full"
-    if arguments.dropout is not None:
-        for key, value in config.to_dict().items():
-            if ("dropout" in key or key.endswith("pdrop")) and type(value) in (int, float):
-                setattr(config, key, arguments.dropout)
+    is_cross_encoder = config.num_labels == 1 and "SequenceClassification" in str(config.architectures)
+    _configure(config, arguments.dropout)
+
+    # 2. The weights. They stay in fp32 however they were saved, and --precision only chooses the arithmetic.
     kind = model_class(name, config, idea, trains, arguments.trust_remote_code)
     with loading(name):
-        # Weights stay in fp32 however they were saved; --precision only chooses the arithmetic.
         model, report = from_pretrained(
             kind, name, config=config, dtype=torch.float32, output_loading_info=True, **options
         )
         folder = Path(str(cached_file(name, "config.json", **where))).parent
+    missing = tuple(sorted(report["missing_keys"]))
     check_finite(model, name)
     _check_nothing_is_dropped(name, model.config, report["unexpected_keys"], folder)
     choose_inputs(model, tokenizer, folder)
     fuse_gelu(model)
-    head = saved_head(folder)
-    if head and for_pages is False:
-        head = {}
-        if trains:
-            logger.warning(f"Training on questions leaves out the answer-type head of {name}, which is for pages.")
-    if for_pages and not head:
-        _start_on_pages(model, page_input, is_reader=not report["missing_keys"])
-        with loading(name):
-            is_ranker = (
-                is_ranker and page_input == "candidates" and take_relevance_head(model, tokenizer, name, **options)
-            )
-        if not (trains or is_ranker or hasattr(model.config, "answer_evidence")):
-            raise InputError(
-                f"{name} has no trained answer-type head, and is neither a reader nor a cross-encoder. "
-                "Train it on pages first, with --train_file and --do_train."
-            )
-        if is_ranker and not trains:  # It only ranks, and its spans should not be random.
-            model.qa_outputs.load_state_dict({key: 0 * value for key, value in model.qa_outputs.state_dict().items()})
-    elif head and (relevance := saved_head(folder, RELEVANCE)):
-        add_relevance_head(model, relevance)
-    if for_pages or head:
-        add_markup_tokens(model, tokenizer)
-        add_type_head(model, head)
-    if not (trains or (for_pages and not head)):
-        check_trained(name, report["missing_keys"])
-    if trains and arguments.freeze_layers is not None:
-        freeze_lowest(model, arguments.freeze_layers)
-    return Checkpoint(
-        model, tokenizer, weights_fingerprint(folder), tuple(sorted(report["missing_keys"])), folder=folder
-    )
+
+    # 3. The heads for pages.
+    has_heads = bool(saved_head(folder))
+    if page_input:
+        from .page_model import restore_heads, start_heads
+
+        if has_heads:
+            restore_heads(model, tokenizer, folder)
+        else:
+            start_heads(model, tokenizer, name, options, page_input, trains, not missing, is_cross_encoder)
+    elif has_heads and trains:
+        logger.warning(f"Training on questions leaves out the answer-type head of {name}, which is for pages.")
+    if not trains and (has_heads or not page_input):  # `start_heads` has made its own check.
+        check_trained(name, missing)
+    return Checkpoint(model, tokenizer, weights_fingerprint(folder), missing, folder=folder)
+
+
+def _configure(config: Any, dropout: float | None) -> None:
+    config.num_labels = 2  # Start and end. A classifier, such as a cross-encoder, brings its own count.
+    if config.model_type == "big_bird":  # Its sparse pattern would depend on the batch's padding.
+        config.attention_type = "original_full"
+    for key, value in config.to_dict().items() if dropout is not None else ():
+        if ("dropout" in key or key.endswith("pdrop")) and type(value) in (int, float):
+            setattr(config, key, dropout)
 
 
 def hub_options(name: str, **options: Any) -> dict[str, Any]:
@@ -204,14 +212,11 @@ def _load_adapted(
     arguments: ModelArguments,
     max_seq_length: int,
     trains: bool,
-    for_pages: bool,
     shared: dict[str, Checkpoint] | None,
     token: str | bool | None,
     idea: OwnModel | None,
 ) -> Checkpoint:
     folder = Path(arguments.model_name_or_path)
-    if for_pages:
-        raise InputError(f"{folder} is an adapter, and cannot read pages. Make it a checkpoint with --merge_adapter.")
     name, revision, expected = base_of(folder)
     of_base = replace(arguments, model_name_or_path=name, model_revision=revision, freeze_layers=None)
     key = f"{name}@{revision}"
@@ -229,10 +234,7 @@ def _load_adapted(
         model.requires_grad_(True)  # Autocast keeps its half-precision copy only of such weights.
         shared[key] = replace(base, model=model)
         return adapted
-    merged = model.merge_and_unload().requires_grad_(True)
-    if trains and arguments.freeze_layers is not None:
-        freeze_lowest(merged, arguments.freeze_layers)
-    return replace(adapted, model=merged, adapter=None)
+    return replace(adapted, model=model.merge_and_unload().requires_grad_(True), adapter=None)
 
 
 def _check_nothing_is_dropped(name: str, config: Any, unused: Iterable[str], folder: Path) -> None:
@@ -267,16 +269,6 @@ def check_trained(name: str, missing: Iterable[str]) -> None:
         )
 
 
-def _start_on_pages(model: Any, page_input: PageInput, is_reader: bool) -> None:
-    """Note in the config how the model reads pages, in place of what an ancestor's config may have said."""
-    for key in ("page_input", "answer_evidence"):
-        vars(model.config).pop(key, None)
-    if page_input != "bare":
-        model.config.page_input = page_input
-        if is_reader:
-            model.config.answer_evidence = "no_answer"
-
-
 def check_finite(model: nn.Module, name: str) -> None:
     """Refuse a model that has a weight that is NaN or infinite."""
     for key, weight in model.named_parameters():
@@ -300,27 +292,6 @@ def restore_weights(model: Any, folder: Path) -> None:
         f"{head}.{name}": weight for head in (HEAD, RELEVANCE) for name, weight in saved_head(folder, head).items()
     }
     model.load_state_dict(saved.state_dict() | heads)
-
-
-@contextmanager
-def loading(name: str) -> Iterator[None]:
-    """Hide the library's table of missing and unused weights, and shorten its errors."""
-    verbosity = transformers.logging.get_verbosity()
-    transformers.logging.set_verbosity_error()
-    try:
-        yield
-    except Exception as error:  # The Hub, safetensors and tokenizers each raise their own.
-        if is_out_of_memory(error):
-            raise
-        cause = (
-            "Its directory is not a whole checkpoint"
-            if Path(name).is_dir()
-            else "There is no such directory, and no model of that name could be fetched from the Hub. "
-            "If it is private or gated, log in with `hf auth login`"
-        )
-        raise InputError(f"The model {name} cannot be loaded. {cause}. ({first_line(error)})") from None
-    finally:
-        transformers.logging.set_verbosity(verbosity)
 
 
 def _check_tokenizer(name: str, tokenizer: Any) -> None:

@@ -10,7 +10,6 @@ import torch
 
 from ..command_line import build
 from ..errors import InputError
-from ..search.cascade import DEFAULT_RANKER
 from ..storage.run_files import weight_files
 from ..storage.saved_run import SavedRun
 from ..storage.upgrades import has_weights, page_input_of
@@ -19,11 +18,9 @@ from .batching import CPU_MICRO_BATCH_TOKENS, INFERENCE_BATCH_SIZE
 from .checkpoints import Checkpoint, load_checkpoint, logits_function
 from .families import longest_window
 from .hardware import attention_for_any_length, check_has_kernels, choose_precision, on_cpu
-from .inference import LogitsFunction, inference_batches
-from .model_flags import ModelArguments, WindowArguments
-from .running import RunningModel
-from .tokenizing import PlainTokenizer
-from .windows import WindowList
+from .inference import LogitsFunction, RunningModel, inference_batches
+from .model_flags import DEFAULT_RANKER, ModelArguments, WindowArguments
+from .windows import PlainTokenizer, WindowList
 
 FLOAT_TYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 
@@ -75,9 +72,8 @@ class LoadedRun(RunningModel):
             name, expected = run.linked("model_name_or_path"), run.weights_fingerprint
         revision = self.flags.get("model_revision", runtime.revision or "main")
         model = ModelArguments(name, revision, runtime.trust_remote_code, runtime.cache_dir)
-        self.checkpoint = load_checkpoint(
-            model, 0, False, self.reads_pages, self.flags.get("page_input") or "candidates", bases, runtime.token
-        )
+        page_input: Any = (self.flags.get("page_input") or "candidates") if self.reads_pages else None
+        self.checkpoint = load_checkpoint(model, 0, False, page_input, bases, runtime.token)
         if expected not in ("", self.checkpoint.fingerprint) and not has_weights(self.checkpoint.folder, expected):
             raise InputError(
                 f"The weights of {name} have changed since {run.name} was scored. Restore them, or run it again."

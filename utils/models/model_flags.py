@@ -6,6 +6,8 @@ from typing import Literal
 from ..errors import InputError, check_range
 
 Precision = Literal["auto", "fp32", "bf16", "fp16", "int8"]
+DEFAULT_READER, DEFAULT_RANKER = "deepset/tinyroberta-squad2", "cross-encoder/ms-marco-MiniLM-L6-v2"
+NO_RANKER = "none"
 
 
 @dataclass(frozen=True)

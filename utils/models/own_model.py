@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from transformers import MODEL_FOR_QUESTION_ANSWERING_MAPPING, AutoModelForQuestionAnswering
 
-from ..data.json_files import read_json
+from ..data.text_files import read_json
 from ..errors import InputError
 from ..own_code import run_idea
 

@@ -13,31 +13,58 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors import safe_open
 from tokenizers import AddedToken
 from torch import Tensor, nn
 from transformers import AutoModelForSequenceClassification
 
-from ..data.examples import AnswerType
+from ..data.examples import AnswerType, PageInput
+from ..errors import InputError
 from ..pages.layout import MARKUP
-from ..storage.run_files import weight_files
-from .families import call_model, encode_pairs, from_pretrained
+from .families import HEAD, RELEVANCE, call_model, encode_pairs, from_pretrained, loading, saved_head
 
-HEAD = "answer_type_head"
-RELEVANCE = "relevance_head"
 # Among Natural Questions' answers, roughly the shares of short, long only, yes and no. The last leaves none at 0.
 TYPE_SHARES = (0.7, 0.27, 0.02, 0.01, 1.0)
 ACTIVATIONS = {"tanh": nn.Tanh, "gelu": nn.GELU, "relu": nn.ReLU}
 
 
-def saved_head(folder: Path, head: str = HEAD) -> dict[str, Tensor]:
-    """A head's weights in a checkpoint, which the stock loader drops. Empty if it has none."""
-    weights: dict[str, Tensor] = {}
-    for path in [path for path in weight_files(folder) if path.suffix == ".safetensors"]:
-        with safe_open(path, "pt") as file:
-            names = [name for name in file.keys() if name.startswith(f"{head}.")]  # noqa: SIM118
-            weights |= {name.removeprefix(f"{head}."): file.get_tensor(name) for name in names}
-    return weights
+def restore_heads(model: Any, tokenizer: Any, folder: Path) -> None:
+    """Give a model the heads that it was saved with."""
+    if relevance := saved_head(folder, RELEVANCE):
+        add_relevance_head(model, relevance)
+    add_markup_tokens(model, tokenizer)
+    add_type_head(model, saved_head(folder))
+
+
+def start_heads(
+    model: Any,
+    tokenizer: Any,
+    name: str,
+    options: dict[str, Any],
+    page_input: PageInput,
+    trains: bool,
+    is_reader: bool,
+    is_cross_encoder: bool,
+) -> None:
+    """Give a model its first heads, and note in its config how it reads pages, whatever an ancestor's said."""
+    for key in ("page_input", "answer_evidence"):
+        vars(model.config).pop(key, None)
+    if page_input != "bare":
+        model.config.page_input = page_input
+        if is_reader:
+            model.config.answer_evidence = "no_answer"
+    with loading(name):
+        ranks = (
+            is_cross_encoder and page_input == "candidates" and take_relevance_head(model, tokenizer, name, **options)
+        )
+    if not (trains or hasattr(model.config, "answer_evidence")):
+        raise InputError(
+            f"{name} has no trained answer-type head, and is neither a reader nor a cross-encoder. "
+            "Train it on pages first, with --train_file and --do_train."
+        )
+    if ranks and not trains:  # Its spans should not be random.
+        model.qa_outputs.load_state_dict({key: 0 * value for key, value in model.qa_outputs.state_dict().items()})
+    add_markup_tokens(model, tokenizer)
+    add_type_head(model, {})
 
 
 def add_type_head(model: Any, weights: dict[str, Tensor]) -> None:

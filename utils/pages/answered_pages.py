@@ -1,49 +1,23 @@
 """The answers to sets of pages: fit their two thresholds, score them, and write them in the official forms."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import compress
 from pathlib import Path
 
-from ..errors import check_range
 from ..files import write_json
 from ..postprocess.answered import write_submission
+from ..postprocess.decoding import ThresholdArguments
 from .formats import official_prediction
-from .metrics import JUDGES, Outcome, ThresholdSearch, at_threshold, fit_threshold, official_scores
+from .metrics import JUDGES, Outcome, at_threshold, fit_threshold, official_scores
 from .page import Annotations, Answer, Place, gold_has_long
 from .page_logits import ReadCandidate, ReadPage
-from .probabilities import ShortScore
 
 UNFITTED_THRESHOLD = 0.5
 
 Thresholds = dict[str, float]
 """By kind: "long" and "short"."""
 PageScorer = Callable[[Mapping[str, Answer], Mapping[str, Annotations]], dict[str, float]]
-
-
-@dataclass(frozen=True)
-class ThresholdArguments:
-    """The flags that say when a page is answered."""
-
-    threshold_search: ThresholdSearch = field(
-        default="exact",
-        metadata={
-            "main": True,
-            "help": "For pages: how thresholds are fitted. golden is the paper's; calibrated is for learned.",
-        },
-    )
-    short_score: ShortScore = field(
-        default="max", metadata={"help": "For pages: the max (the paper's) or the sum of P(short), P(yes) and P(no)."}
-    )
-    long_threshold: float | None = field(
-        default=None, metadata={"help": "For pages: abstain below this. If not given, it is fitted on validation."}
-    )
-    short_threshold: float | None = field(
-        default=None, metadata={"help": "For pages: abstain from a short answer below this."}
-    )
-
-    def __post_init__(self) -> None:
-        check_range(self, "long_threshold", "short_threshold", least=0, most=1)
 
 
 @dataclass(frozen=True)

@@ -12,9 +12,9 @@ import numpy as np
 from .. import limits
 from ..data.fields import Record, as_object, check_lengths, list_field, rows_of, text_field, whole_characters
 from ..data.formats import is_page
-from ..data.json_files import read_json
 from ..data.records import read_records
 from ..data.sources import Source
+from ..data.text_files import read_json
 from ..errors import InputError, first_line
 from .page import Annotations, Answer, Page, Place
 

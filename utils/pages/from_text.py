@@ -6,8 +6,7 @@ import re
 import numpy as np
 
 from .. import limits
-from ..data.answer_spans import trim
-from ..data.examples import Span
+from ..data.examples import Span, trim
 from ..data.normalization import MARKS
 from ..errors import InputError
 from ..text.visible_text import Tag, VisibleText

@@ -3,15 +3,14 @@
 import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from ..errors import InputError
+from ..postprocess.decoding import ThresholdSearch
 from .page import Annotations, Answer, Place, gold_has_long, gold_has_short
 
 PRECISION_TARGETS = (0.5, 0.75, 0.9)
 GOLDEN_TOLERANCE = 1e-4
-
-ThresholdSearch = Literal["exact", "golden", "calibrated"]
 
 
 class Outcome(NamedTuple):

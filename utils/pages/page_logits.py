@@ -14,7 +14,7 @@ from ..files import ParquetFormat, Rows
 from ..numerics import Ints
 from ..storage.logits import DatasetLogits, QuestionLogits
 from .cache import ANNOTATIONS, PLACE
-from .candidates import WHOLE_PAGE
+from .layout import WHOLE_PAGE
 from .page import Annotations, Outline, Place, pack_annotations, unpack_annotations
 
 PAGES_FILE = "pages.parquet"

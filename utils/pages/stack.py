@@ -16,19 +16,11 @@ from ..data.examples import AnswerType, context_folds
 from ..errors import InputError, check_range
 from ..numerics import Floats, cross_validate
 from ..postprocess.base import Combiner, ModelAnswers
-from ..postprocess.method_settings import SETTINGS_HELP, settings_of
-from ..storage.definitions import DEFINITION_FORMAT
+from ..postprocess.combining import SETTINGS_HELP, settings_of
+from ..postprocess.decoding import ThresholdArguments
 from ..storage.member_runs import flags_of_members
-from ..storage.run_records import read_stored_json
-from ..storage.saved_run import SPLITS, SavedRun
-from .answered_pages import (
-    AnsweredPages,
-    ThresholdArguments,
-    Thresholds,
-    choose_thresholds,
-    score_pages,
-    write_page_split,
-)
+from ..storage.saved_run import DEFINITION_FORMAT, SPLITS, SavedRun, read_stored_json
+from .answered_pages import AnsweredPages, Thresholds, choose_thresholds, score_pages, write_page_split
 from .learned import fit_learned, learned_long_scores, learned_short_score
 from .page import Answer
 from .page_logits import PageLogits, ReadCandidate
@@ -39,12 +31,12 @@ from .probabilities import (
     Weights,
     choose_weights,
     gold_likelihoods,
+    rank_whole_page,
     short_answer,
     stack_pages,
     without_logits,
 )
 from .reader_logits import ReaderLogits
-from .whole_page import rank_whole_page
 
 
 def average_long_scores(stacked: StackedPage, stack: "Stack") -> Floats:

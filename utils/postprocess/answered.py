@@ -11,8 +11,8 @@ from pathlib import Path
 import numpy as np
 
 from ..data.examples import QuestionSet, context_folds
-from ..data.json_files import read_json
 from ..data.languages import languages_of, named_rules
+from ..data.text_files import read_json
 from ..errors import InputError, logger, some_of
 from ..files import escape_formula, write_csv, write_json, write_json_items
 from ..numerics import Floats, cross_validate

@@ -3,24 +3,106 @@
 A method takes E experts' aligned scores for one question. It returns an (N, 2) start and end score for each position,
 and the score of giving no answer. The answer is the span (i <= j) with the highest start[i] + end[j].
 One model is a product of one, so every stage decodes through here.
+
+Words are hashed into buckets, so the router is only numbers and holds none of the user's text.
 """
 
+import inspect
 import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
+import yaml
 
 from ..data.examples import Example
+from ..data.normalization import search_terms
 from ..errors import InputError
-from ..numerics import Floats, log_sum_exp, softmax
+from ..numerics import Floats, Ints, log_sum_exp, softmax
 from ..storage.logits import DatasetLogits, QuestionLogits
 from .alignment import Alignment, align
 from .decoding import DecodingArguments, Prediction, best_spans
-from .routing import Router
+
+BUCKETS = 1024  # For the question, and as many for the context.
+PRIOR_SPREAD = 3.0  # Of a Gaussian prior on the coefficients.
+CHARACTERS_READ = 5000  # The start of a context shows its domain.
+
+SETTINGS_HELP = "NAME=VALUE for the settings of a --method of your own. They are saved with it."
 
 CombinedScores = tuple[Floats, float]
+
+
+@dataclass(frozen=True)
+class Router:
+    """For each of D domains, its name, its expert and 2 * BUCKETS coefficients."""
+
+    domains: Sequence[str]
+    experts: Sequence[int]
+    coefficients: Sequence[Sequence[float]]
+    least_probability: float = 0.0  # Below this it is unsure.
+
+    @cached_property
+    def _matrix(self) -> Floats:
+        return np.array(self.coefficients)
+
+    def probabilities(self, example: Example) -> Floats:
+        """(D,) how likely each domain is."""
+        return softmax(self._matrix @ text_features(example))
+
+    def expert_for(self, example: Example) -> int | None:
+        """The expert of the likeliest domain, or None if the router is unsure."""
+        probabilities = self.probabilities(example)
+        return self.experts[int(probabilities.argmax())] if probabilities.max() >= self.least_probability else None
+
+
+def text_features(example: Example) -> Floats:
+    """(2 * BUCKETS,): which words the question has, then the context, each as a vector of length 1."""
+    return np.concatenate([_bag_of_words(example.question), _bag_of_words(example.context[:CHARACTERS_READ])])
+
+
+@lru_cache(maxsize=4096)
+def _bag_of_words(text: str) -> Floats:
+    buckets = list({zlib.crc32(term.encode()) % BUCKETS for term in search_terms(text)})
+    bag = np.zeros(BUCKETS, dtype=np.float32)
+    bag[buckets] = 1 / np.sqrt(max(len(buckets), 1))
+    return bag
+
+
+def fit_coefficients(features: Floats, domains: Ints, count: int) -> Floats:
+    """(count, features) coefficients that make each row's domain likeliest. Every domain weighs the same in all."""
+    from scipy.optimize import minimize  # Slow to import, and answering does without it.
+
+    wanted = np.eye(count)[domains]
+    shares = (len(domains) / count / np.bincount(domains)[domains])[:, None]
+
+    def loss_and_gradient(flat: Floats) -> tuple[float, Floats]:
+        logits = features @ flat.reshape(count, -1).T
+        log_probabilities = logits - log_sum_exp(logits, axis=1)
+        gradient = (shares * (np.exp(log_probabilities) - wanted)).T @ features
+        prior = flat / PRIOR_SPREAD**2
+        return -(shares * wanted * log_probabilities).sum() + float(flat @ prior) / 2, gradient.ravel() + prior
+
+    return minimize(loss_and_gradient, np.zeros(count * features.shape[1]), jac=True, method="L-BFGS-B").x.reshape(
+        count, -1
+    )
+
+
+def settings_of(method: Callable[..., Any], given: Iterable[str]) -> dict[str, Any]:
+    """All of a method's settings, from words of NAME=VALUE. Defaults too, so a saved run outlives their edit."""
+    parameters = inspect.signature(method).parameters.values()
+    settings = {each.name: each.default for each in parameters if each.default is not each.empty}
+    for name, _, value in (word.partition("=") for word in given):
+        if name not in settings:
+            raise InputError(f"The method has no setting {name}. It has: {', '.join(settings) or 'none'}.")
+        try:
+            is_plain = type(settings[name]) in (int, float, str)
+            settings[name] = type(settings[name])(value) if is_plain else yaml.safe_load(value)
+        except (ValueError, yaml.YAMLError):
+            raise InputError(f"--method_settings {name}={value}: give a value like {settings[name]!r}.") from None
+    return settings
 
 
 def product_of_experts(experts: Alignment, combination: "Combination") -> CombinedScores:

@@ -15,6 +15,8 @@ from ..storage.logits import QuestionLogits
 WindowScores = Literal["logits", "log_probabilities"]
 
 STARTS_A_BLOCK = 8192  # Bounds the search's memory on a long document.
+ThresholdSearch = Literal["exact", "golden", "calibrated"]
+ShortScore = Literal["max", "sum"]
 
 
 @dataclass(frozen=True)
@@ -142,3 +144,28 @@ def _search_block(offsets: Ints, scores: Floats, limits: Ints, count: int, first
         if len(found) == count or floor == -np.inf:
             return [ScoredSpan(start, stop, score) for (start, stop), score in found.items()]
         depth *= 4
+
+
+@dataclass(frozen=True)
+class ThresholdArguments:
+    """The flags that say when a page is answered."""
+
+    threshold_search: ThresholdSearch = field(
+        default="exact",
+        metadata={
+            "main": True,
+            "help": "For pages: how thresholds are fitted. golden is the paper's; calibrated is for learned.",
+        },
+    )
+    short_score: ShortScore = field(
+        default="max", metadata={"help": "For pages: the max (the paper's) or the sum of P(short), P(yes) and P(no)."}
+    )
+    long_threshold: float | None = field(
+        default=None, metadata={"help": "For pages: abstain below this. If not given, it is fitted on validation."}
+    )
+    short_threshold: float | None = field(
+        default=None, metadata={"help": "For pages: abstain from a short answer below this."}
+    )
+
+    def __post_init__(self) -> None:
+        check_range(self, "long_threshold", "short_threshold", least=0, most=1)

@@ -15,12 +15,18 @@ from ..storage.member_runs import flags_of_members, open_saved_runs, read_like
 from ..storage.saved_run import SPLITS, SavedRun
 from .answered import AnsweredQuestions, Scorer, choose_threshold, is_tuned, score_directly, score_split, write_split
 from .base import Combiner, ModelAnswers
-from .calibration import Confidences, Temperature, confidences
-from .combining import FITTED_METHODS, METHODS, PRODUCT, Combination, predict_each
+from .combining import FITTED_METHODS, METHODS, PRODUCT, Combination, Router, predict_each, settings_of
 from .decoding import DecodingArguments, Prediction
-from .fitting import Validation, can_route, fit_router, fit_weights, select_members
-from .method_settings import settings_of
-from .routing import Router
+from .fitting import (
+    Confidences,
+    Temperature,
+    Validation,
+    can_route,
+    confidences,
+    fit_router,
+    fit_weights,
+    select_members,
+)
 
 MOST_REFITTED = 4  # Up to this many members, a fitted method is fitted anew without each.
 

@@ -12,11 +12,11 @@ from ..data.languages import languages_of
 from ..errors import counted
 from ..files import escape_formula
 from ..numerics import Floats
-from ..postprocess.held_out import FEW_SHOT, exposure
+from ..postprocess.base import FEW_SHOT, exposure
 from ..postprocess.metrics import question_scores
 from ..storage.saved_run import SPLITS, SavedRun
+from .intervals import Gain, gains_over_seeds
 from .tables import Table
-from .verdict import Gain, gains_over_seeds
 
 IN_DOMAIN, DEV, UNSEEN = "in domain", "dev", "unseen"
 DEV_PREFIX = "val-"  # fair_test.sh gives it to the course's dev files.

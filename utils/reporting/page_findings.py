@@ -8,15 +8,13 @@ import numpy as np
 from ..data.examples import Span
 from ..errors import counted
 from ..pages.answered_pages import AnsweredPages, Thresholds, outcomes
-from ..pages.candidates import word_offsets
-from ..pages.layout import MARKUP
+from ..pages.layout import MARKUP, word_offsets
 from ..pages.metrics import JUDGES, at_threshold, curve
 from ..pages.page import Answer, Place, training_answer
 from ..pages.page_logits import ReadCandidate
 from ..postprocess.base import ModelAnswers, Rows
 from ..storage.saved_run import SPLITS
-from .disagreements import CaseAnswer, evenly_spaced, make_case
-from .findings import Curves, Findings
+from .findings import CaseAnswer, Curves, Findings, evenly_spaced, make_case
 from .intervals import Comparison, compare
 from .tables import Table, page_spreadsheet_rows, page_tables
 

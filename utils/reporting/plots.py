@@ -12,12 +12,11 @@ from matplotlib.figure import Figure
 
 from ..numerics import Floats
 from ..pages.metrics import Point
-from ..postprocess.calibration import reliability_bins
-from ..postprocess.held_out import FEW_SHOT
-from .intervals import Comparison
+from ..postprocess.base import FEW_SHOT
+from ..postprocess.fitting import reliability_bins
+from .intervals import Comparison, Gain
 from .provenance import History
 from .tables import SPLIT_TITLES, Marks, marks_of, shown_name
-from .verdict import Gain
 
 # Names are users' text: dollar signs are no mathematics, and the browser has fonts for more scripts than matplotlib.
 STYLE = {"text.parse_math": False, "svg.fonttype": "none", "svg.hashsalt": "report", "pdf.fonttype": 42, "font.size": 9}

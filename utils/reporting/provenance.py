@@ -6,8 +6,7 @@ from typing import Any, NamedTuple
 
 from ..errors import counted, some_of
 from ..storage.run_directory import MAY_CHANGE
-from ..storage.run_records import INCIDENTAL
-from ..storage.saved_run import SavedRun
+from ..storage.saved_run import INCIDENTAL, SavedRun
 from .findings import Findings
 from .tables import SPLIT_TITLES, Table
 

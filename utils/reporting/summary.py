@@ -14,9 +14,8 @@ from ..storage.run_files import QUESTIONS_TABLE, TABLES, files_of_stage
 from ..storage.saved_run import SPLITS, SavedRun
 from .findings import Findings
 from .headline import finding, lead_tables
-from .latex import latex
 from .provenance import differing_flags
-from .tables import as_text, markdown, spreadsheet_rows
+from .tables import as_text, latex, markdown, spreadsheet_rows
 
 
 @dataclass(frozen=True)

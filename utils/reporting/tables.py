@@ -1,4 +1,4 @@
-"""Tables of scores, as Markdown that also reads well in a terminal, and as rows for a spreadsheet."""
+"""Tables of scores: as Markdown that also reads well in a terminal, as rows for a spreadsheet, and as LaTeX."""
 
 import itertools
 import math
@@ -9,7 +9,7 @@ from ..data.examples import QuestionSet
 from ..data.languages import named_rules
 from ..errors import counted, some_of
 from ..files import escape_formula
-from ..postprocess.held_out import CHOSEN, FEW_SHOT, HELD_OUT, LEAKED, MARKS, joined_marks, marks_if_held_out
+from ..postprocess.base import CHOSEN, FEW_SHOT, HELD_OUT, LEAKED, MARKS, joined_marks, marks_if_held_out
 from .intervals import POOLED, Comparison, Estimate, why_no_interval
 
 BEST_THRESHOLDS = (
@@ -21,6 +21,21 @@ ESCAPES = str.maketrans({"&": "&amp;", "<": "&lt;", "\n": " ", "\r": " "} | {sig
 
 Marks = Mapping[str, Mapping[str, str]]
 """For each model, the marks of its scores, by their prefix in the results: `predict_NAME`, or `predict` for all."""
+
+LATEX_ESCAPES = str.maketrans(
+    {sign: f"\\{sign}" for sign in "&%$#_{}"}
+    | {sign: f"{{{sign}}}" for sign in "[]*"}  # At the start of a row they would belong to the \\ before it.
+    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
+    | {"<": r"\textless{}", ">": r"\textgreater{}", "†": r"\dag{}", "‡": r"\ddag{}", "§": r"\S{}", "±": r"$\pm$"}
+    | {"×": r"$\times$"}
+    | dict.fromkeys(map(chr, [*range(32), *range(127, 161)]), " ")
+)
+PREAMBLE = r"""\documentclass{article}
+\usepackage[T1]{fontenc}
+\usepackage[landscape, margin=2cm]{geometry}
+\usepackage{booktabs, graphicx}
+"""
+SHRINK_IF_TOO_WIDE = r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"
 
 
 @dataclass(frozen=True)
@@ -247,3 +262,28 @@ def stage_table(
             rows.append([label, f"{size:,}", *(f"{results[f'{prefix}_{key}']:.2f} {own}".rstrip() for key in measures)])
             cut = cut_note(split, results)
     return Table("", rows, f"{cut} {note}".strip())
+
+
+def latex(tables: Sequence[Table], finding: str = "") -> str:
+    """A LaTeX document with these tables, and what they show."""
+    body = "\n".join(filter(None, [_escaped(finding), *map(_table, tables)])) or "There are no scores."
+    # pdflatex stops at a letter that it has no font for, so it is told to print the code. xelatex needs none of this.
+    codes = sorted({f"{ord(sign):04X}" for sign in body if ord(sign) > 0xFF})
+    unknown = "".join(
+        rf"\ifdefined\pdftexversion\ifcsname u8:\detokenize{{{chr(int(code, 16))}}}\endcsname\else"
+        rf"\DeclareUnicodeCharacter{{{code}}}{{[U+{code}]}}\fi\fi" + "\n"
+        for code in codes
+    )
+    return f"{PREAMBLE}{unknown}\\begin{{document}}\n\n{body}\n\\end{{document}}\n"
+
+
+def _table(table: Table) -> str:
+    header, *rows = (" & ".join(map(_escaped, row)) + r" \\" for row in table.rows)
+    caption = _escaped(f"{table.title.rstrip(':.')}. {table.notes}".strip())
+    lines = [r"\begin{table}[!htp]", r"\centering\small", rf"\caption{{{caption}}}", SHRINK_IF_TOO_WIDE]
+    lines += [rf"\begin{{tabular}}{{l{'r' * (len(table.rows[0]) - 1)}}}", r"\toprule", header, r"\midrule", *rows]
+    return "\n".join([*lines, r"\bottomrule", r"\end{tabular}}", r"\end{table}", ""])
+
+
+def _escaped(text: str) -> str:
+    return text.translate(LATEX_ESCAPES).replace("--", "-{}-")

@@ -1,1 +1,1 @@
-"""`Reader`, and the server around it. torch is imported only once a model is loaded."""
+"""`Reader`, and the `pipeline` of transformers 4.57. `Reader` imports torch only once a model is loaded."""

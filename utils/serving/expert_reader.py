@@ -4,17 +4,14 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from ..data.answer_spans import cuts_word
-from ..data.examples import Example
+from ..data.examples import Example, cuts_word
 from ..models.batching import groups
-from ..models.running import RunningModel
+from ..models.inference import RunningModel
 from ..postprocess.decoding import Prediction, probabilities
 from ..postprocess.ensemble import Ensemble
-from ..search.cascade import Hit, RankedPassage, Result, hits_of_spans
-from ..search.table_rows import Excerpt
 from ..storage.logits import QuestionLogits
 from ..text.passages import PassageSize, with_best_passages
-from .requests import AnswerOptions
+from .requests import AnswerOptions, Result
 
 QUESTIONS_A_GROUP = 256
 CHARACTERS_A_GROUP = 1_000_000
@@ -39,23 +36,16 @@ class ExpertReader:
         for group in groups(items, QUESTIONS_A_GROUP, lambda example: len(example.context), CHARACTERS_A_GROUP):
             if max_windows:
                 group = with_best_passages(group, max_windows, passage_size(self.members, options.window_changes))
-            for example, prediction in zip(group, self._predict(group, options), strict=True):
-                yield example, _results(example, prediction, *self._scoring(options))[: options.top_k]
+            for example, prediction in zip(group, self.predict(group, options), strict=True):
+                yield example, _results(example, prediction, *self.scoring(options))[: options.top_k]
 
-    def read_passages(self, question: str, ranked: Sequence[RankedPassage], options: AnswerOptions) -> list[Hit]:
-        """The last step of a search."""
-        examples = [Example("", question, Excerpt(question, each.passage).context) for each in ranked]
-        return hits_of_spans(
-            question, ranked, self._predict(examples, options), *self._scoring(options), self.ensemble.abstains
-        )
-
-    def _scoring(self, options: AnswerOptions) -> tuple[float | None, int, float]:
+    def scoring(self, options: AnswerOptions) -> tuple[float | None, int, float]:
         """The no-answer threshold if it may abstain, how many spans a score is a share of, and the temperature."""
         ensemble = self.ensemble
         abstains = ensemble.abstains if options.abstains is None else options.abstains
         return ensemble.threshold if abstains else None, ensemble.decoding.n_best_size, ensemble.temperature
 
-    def _predict(self, examples: Sequence[Example], options: AnswerOptions) -> list[Prediction]:
+    def predict(self, examples: Sequence[Example], options: AnswerOptions) -> list[Prediction]:
         """Each question's best spans: enough for `top_k` answers, and for the list that a score is a share of."""
         combination, decoding = self.ensemble.combination, self.ensemble.decoding
         decoding = replace(

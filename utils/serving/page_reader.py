@@ -6,18 +6,16 @@ from typing import Any
 
 from ..data.examples import Example
 from ..errors import InputError
-from ..models.running import RunningModel
-from ..pages.candidate_scores import answer_probabilities, page_probabilities
-from ..pages.candidates import word_offsets
-from ..pages.draws import Selection
+from ..models.inference import RunningModel
+from ..pages.draws import Selection, answer_probabilities, page_probabilities
 from ..pages.formats import official_prediction
 from ..pages.from_text import page_of_html, page_of_text
+from ..pages.layout import word_offsets
 from ..pages.page import Answer, Page, Place
 from ..pages.page_logits import PageLogits
 from ..pages.probabilities import stack_pages
 from ..pages.stack import Stack
-from ..search.cascade import Hit, RankedPassage, Result, hits_of_stack
-from .requests import AnswerOptions, HtmlQuestion
+from .requests import AnswerOptions, HtmlQuestion, Result
 
 
 def rankers_of(readers: Sequence[RunningModel]) -> dict[RunningModel, RunningModel]:
@@ -53,12 +51,6 @@ class PageReader:
             page, text = _as_page(item), None if isinstance(item, Page) else item.context
             ranked = self.ranked(page, options.top_k, options.max_answer_len)
             yield item, [self.describe(page, answer, text, options.abstains is not False) for answer in ranked]
-
-    def read_passages(self, question: str, ranked: Sequence[RankedPassage], options: AnswerOptions) -> list[Hit]:
-        """The last step of a search. Each passage is read as a page."""
-        pages = [Example("", question, each.passage.text) for each in ranked]
-        answers = self.answer(pages, replace(options, top_k=1, max_windows=None))
-        return hits_of_stack(ranked, [results[0] for _, results in answers])
 
     def _read(self, run: RunningModel, page: Page, done: dict[RunningModel, PageLogits]) -> PageLogits:
         if run not in done:

@@ -3,44 +3,31 @@
 import itertools
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ..data.examples import Example, digest
 from ..data.fields import check_lengths, text_field
 from ..data.formats import is_page
 from ..errors import InputError
 from ..models.bundles import open_bundle
-from ..models.running import RunningModel
+from ..models.inference import RunningModel
+from ..models.model_flags import DEFAULT_RANKER, DEFAULT_READER, NO_RANKER
 from ..pages.formats import parse_page
 from ..pages.page import Page
 from ..pages.stack import Stack
 from ..postprocess.ensemble import Ensemble
-from ..search.cascade import (
-    DEFAULT_RANKER,
-    DEFAULT_READER,
-    NO_RANKER,
-    PASSAGES_RANKED,
-    PASSAGES_READ,
-    RANKED_FOR_EACH,
-    Hit,
-    Ranker,
-    Result,
-    as_passages,
-    as_short_answers,
-    cut,
-    shared_terms,
-)
-from ..search.document_index import DocumentIndex, Documents, as_paths
-from ..search.marking import mark
-from ..storage.definitions import kind_of
 from ..storage.run_files import DEFINITION, is_bundle
-from ..storage.saved_run import SavedRun
+from ..storage.saved_run import SavedRun, kind_of
 from ..text.html_text import is_html, parse_html
-from ..text.sections import Passage
 from .expert_reader import ExpertReader, passage_size
 from .page_reader import PageReader
-from .requests import AnswerOptions, HtmlQuestion
+from .requests import AnswerOptions, HtmlQuestion, Result
+
+if TYPE_CHECKING:  # The documents' wing is loaded only once documents are asked.
+    from ..documents.asking import Search
+    from ..documents.document_index import DocumentIndex, Documents
 
 
 class Reader:
@@ -80,7 +67,7 @@ class Reader:
             self.combiner = Stack.load(model) if kind_of(model) == "pages" else Ensemble.load(model).pruned()
             self.members = load_runs(self.combiner.members, runtime, Path(model, DEFINITION).expanduser().exists())
         self._model = Path(model).expanduser()
-        self._models = (
+        self.models = (
             PageReader(self.members, self.combiner)
             if isinstance(self.combiner, Stack)
             else ExpertReader(self.members, self.combiner)
@@ -89,7 +76,8 @@ class Reader:
         if reranker:
             self.ranker()
         self._cache_dir = cache_dir
-        self._last_index: tuple[object, DocumentIndex] | None = None
+        self.is_default = self._model == Path(DEFAULT_READER)
+        self.has_default_ranker = self._ranker_name == DEFAULT_RANKER
 
     @property
     def reads_pages(self) -> bool:
@@ -150,14 +138,18 @@ class Reader:
         results = [ranked[0] if top_k == 1 else ranked for ranked in answers]
         return results[0] if single else results
 
-    def index(self, documents: Documents, encoding: str | None = None, exclude: Iterable[str] = ()) -> DocumentIndex:
+    def index(
+        self, documents: "Documents", encoding: str | None = None, exclude: Iterable[str] = ()
+    ) -> "DocumentIndex":
         """An index of files and folders, or of a mapping of names to texts, with passages that suit the model."""
+        from ..documents.document_index import DocumentIndex
+
         return DocumentIndex(documents, passage_size(self.members, {}), encoding, self._cache_dir, exclude)
 
     def ask(
         self,
         question: str,
-        documents: Documents | DocumentIndex,
+        documents: "Documents | DocumentIndex",
         top_k: int = 3,
         *,
         max_windows: int | None = None,
@@ -169,13 +161,12 @@ class Reader:
         A passage with no sentence is only the nearest. docs/api.md lists the keys.
         """
         options = AnswerOptions(top_k, max_answer_len, handle_impossible_answer, max_windows)
-        index = self._index_of(documents)
-        return as_passages(self.marked(question, index, self.cascade(question, index, options)[1], top_k))
+        return self._search.passages(question, documents, options)
 
     def search(
         self,
         question: str,
-        documents: Documents | DocumentIndex,
+        documents: "Documents | DocumentIndex",
         top_k: int = 1,
         *,
         max_windows: int | None = None,
@@ -187,56 +178,14 @@ class Reader:
         These are the short answers of `ask`, so the list may be empty. The `max_windows` best passages are read, by
         default 3.
         """
-        count = PASSAGES_READ if max_windows is None else max_windows
-        _, hits = self.cascade(
-            question, documents, AnswerOptions(top_k, max_answer_len, handle_impossible_answer, count)
-        )
-        return as_short_answers(hits)[:top_k]
+        options = AnswerOptions(top_k, max_answer_len, handle_impossible_answer, max_windows)
+        return self._search.answers(question, documents, options)
 
-    def cascade(
-        self, question: str, documents: Documents | DocumentIndex, options: AnswerOptions, by_bm25_alone: bool = False
-    ) -> tuple[list[Passage], list[Hit]]:
-        """Retrieve, rank and read. Return BM25's passages and the hits."""
-        question, index = self._checked(question), self._index_of(documents)
-        count, ranker = options.max_windows or max(options.top_k, PASSAGES_READ), self._ranker_for(question)
-        if by_bm25_alone or ranker is shared_terms:
-            found, ranker = index.best(question, count), shared_terms
-        else:
-            found = index.best(question, max(PASSAGES_RANKED, RANKED_FOR_EACH * count))
-        return found, self._models.read_passages(question, cut(question, found, ranker, count), options)
+    @cached_property
+    def _search(self) -> "Search":
+        from ..documents.asking import Search
 
-    def marked(
-        self, question: str, index: DocumentIndex, hits: Sequence[Hit], top_k: int, by_bm25_alone: bool = False
-    ) -> list[Hit]:
-        """The first hits, with their best sentences and their doubts."""
-        ranker = shared_terms if by_bm25_alone else self._ranker_for(question)
-        marked = mark(question, hits, ranker, index.has_word, self._model == Path(DEFAULT_READER))
-        return list(itertools.islice(marked, top_k))
-
-    def _ranker_for(self, question: str) -> Ranker:
-        """The default ranker knows only English, and would undo BM25's work on another script."""
-        is_latin = 2 * sum(letter < "\u0250" for letter in question) > len(question)
-        model = self.ranker() if is_latin or self._ranker_name != DEFAULT_RANKER else None
-        return model.relevance if model else shared_terms
-
-    def _checked(self, question: str) -> str:
-        """A question about documents. The errors of `parse` would speak of a context, which it does not have."""
-        if not isinstance(question, str) or not question.strip():
-            raise InputError("The question is blank.")
-        try:
-            return self.parse({"question": question, "context": ""}, "the input").question
-        except InputError:
-            raise InputError("The question is too long. Ask it in a sentence or two.") from None
-
-    def _index_of(self, documents: Documents | DocumentIndex) -> DocumentIndex:
-        """The index of the last call, if that named the same documents."""
-        if isinstance(documents, DocumentIndex):
-            return documents
-        named = dict(documents) if isinstance(documents, Mapping) else as_paths(documents)
-        last = self._last_index
-        if last is None or last[0] != named:
-            last = self._last_index = named, self.index(named)
-        return last[1]
+        return Search(self)
 
     def parse(self, record: Any, place: str, window_changes: Mapping[str, int] | None = None) -> Example | Page:
         """Check a record, and make of it what `answer` takes. `place` names the record in errors."""
@@ -246,7 +195,7 @@ class Reader:
 
     def check_question(self, question: str, place: str, window_changes: Mapping[str, int] | None = None) -> None:
         """Refuse a question that is too long for any of the models to read whole."""
-        self._models.check_question(question, place, window_changes or {})
+        self.models.check_question(question, place, window_changes or {})
 
     def _item(self, record: Any, place: str) -> Example | Page:
         if is_page(record):
@@ -267,7 +216,7 @@ class Reader:
 
     def answer(self, items: Iterable[Example | Page], options: AnswerOptions | None = None) -> Iterator[list[Result]]:
         """The best answers to each of the `parse`d items, in order."""
-        return itertools.starmap(_in_source, self._models.answer(items, options or AnswerOptions()))
+        return itertools.starmap(_in_source, self.models.answer(items, options or AnswerOptions()))
 
 
 def _in_source(item: Example | Page, results: list[Result]) -> list[Result]:

@@ -2,10 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 from ..data.examples import Example
 from ..errors import InputError
 from ..text.visible_text import VisibleText
+
+Result = dict[str, Any]
 
 
 @dataclass(frozen=True)

@@ -139,3 +139,9 @@ def _rows(batch: pa.RecordBatch) -> Iterator[QuestionLogits]:
         shape = {"sizes": (-1,), "type_logits": (-1, len(AnswerType))}.get(name, (-1, 2))
         columns.append([values[start:end].reshape(shape) for start, end in itertools.pairwise(cuts)])
     return map(QuestionLogits, *columns)
+
+
+def answer_log_odds(row: QuestionLogits) -> float:
+    """log((1 - P(none)) / P(none)) of a candidate's best window. For an untrained cross-encoder, its own score."""
+    logits = np.asarray(row.type_logits, dtype=np.float64)
+    return float((np.logaddexp.reduce(logits[:, : AnswerType.NONE], axis=1) - logits[:, AnswerType.NONE]).max())

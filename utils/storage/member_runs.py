@@ -10,11 +10,9 @@ from typing import Any
 from ..command_line import next_command
 from ..data.examples import Example, digest
 from ..errors import InputError, logger
-from .definitions import members_of, read_definition
-from .lineage import check_inputs_survive
 from .logits import DatasetLogits
 from .run_files import DEFINITION
-from .saved_run import SPLITS, SavedRun
+from .saved_run import SPLITS, SavedRun, check_inputs_survive, members_of, read_definition
 
 COMBINERS = {"questions": "run_ensemble.py", "pages": "run_quesbelm.py"}
 SAME_QUESTIONS = "Save every model's logits for the same files, with the same --max_*_samples and --subset_seed."

@@ -1,20 +1,26 @@
 """A stage's output directory: who may write it, and `run.json`, which marks it as done."""
 
+import functools
 import glob
 import json
 import os
 import platform
+import shutil
+import subprocess
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import suppress
 from fnmatch import fnmatch
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
 
+from .. import __version__
+from ..data.examples import digest
 from ..errors import BusyError, InputError, logger, some_of
-from ..files import STAGING, remove, write_json, writing_only
-from ..replacing import discard_replacement, replace_files
+from ..files import STAGING, discard_replacement, file_hash, remove, replace_files, write_json
+from ..own_code import PACKAGE, own_modules
 from .run_files import (
     ADAPTER_FILES,
     CUT_SHORT,
@@ -28,10 +34,8 @@ from .run_files import (
     matching,
     weight_files,
 )
-from .run_records import INCIDENTAL, RUN_FORMAT, read_record
-from .saved_run import SavedRun
+from .saved_run import INCIDENTAL, RUN_FORMAT, SavedRun, read_record
 from .upgrades import Record
-from .versions import code_version, library_versions, own_module_hashes
 
 RESULT_FOLDERS = ("eval", "predict", "scores")
 
@@ -42,6 +46,8 @@ OF_AN_IDEA = frozenset(["idea", "unlabelled_file"])
 # These say on which device a run works, or only repeat --precision.
 OF_THE_DEVICE = frozenset(["use_cpu", "dataloader_pin_memory", "bf16", "fp16", "tf32", "ddp_backend"])
 MAY_CHANGE_UNFINISHED = frozenset(["push_to_hub", "hub_model_id", "hub_revision", "hub_private_repo"])
+
+LIBRARIES = ("torch", "transformers", "tokenizers", "datasets", "evaluate", "accelerate", "numpy", "pyarrow")
 
 
 def refuse_other_stage(directory: Path, stage: str) -> None:
@@ -82,7 +88,6 @@ class RunDirectory:
         self._lock = FileLock(path / ".lock", blocking=False)
         self._replaced: list[Path] = []
         self._lost: list[str] = []
-        self._closing = ExitStack()
 
     @property
     def is_restoring(self) -> bool:
@@ -102,9 +107,9 @@ class RunDirectory:
         return self
 
     def __exit__(self, *_: object) -> None:
-        if self._lock.is_locked and self.work != self.path and not (self._resumes and self._work_in(self.work)):
+        can_go_on = self._resumes and not self.is_restoring and self._work_in(self.work)
+        if self._lock.is_locked and self.work != self.path and not can_go_on:
             discard_replacement(self.path)
-        self._closing.close()
         self._lock.release()
 
     def claim_if_free(self, name: str) -> None:
@@ -113,7 +118,42 @@ class RunDirectory:
             self._record["files"].append(name)
 
     def begin(self, overwrite: bool, trains: bool = False) -> bool:
-        """Take the directory. False if this very run has already finished there."""
+        """Take the directory. False if this very run has already finished there, and has lost nothing."""
+        self._take_lock()
+        earlier = read_record(self.path)
+        is_finished, change, is_edited = (
+            earlier.get("is_finished"),
+            self._first_change(earlier),
+            self._is_edited(earlier),
+        )
+        if not trains and (weight_files(self.path) or checkpoints_in(self.path)):
+            raise InputError(
+                f"{self.path} holds a trained model, which this run would spoil. Use another --output_dir."
+            )
+        if change and not overwrite and (is_finished or self._work_in(self.path)):
+            raise InputError(
+                f"{self.path} holds another run: {change}. "
+                "Choose another --output_dir, or pass --overwrite_output_dir to replace it."
+            )
+
+        # The run is done. But if its members have moved or changed roles, its tables must say so.
+        if is_finished and not overwrite and earlier.get("members") in (None, self._record.get("members")):
+            also = " The code has changed since." if is_edited else ""
+            logger.warning(f"{self.path} already holds this run.{also} Pass --overwrite_output_dir to do it again.")
+            self._begin_restoring(earlier)
+            return self.is_restoring
+
+        # Or it replaces what is there, or it works in place: from the start, or from where it was stopped.
+        owned = matching(self.path, earlier.get("files", ()))
+        self._check_nothing_is_lost(owned, bool(earlier))
+        if not self._resumes or (overwrite and (is_finished or change or is_edited)):
+            self._begin_replacing(owned)
+        elif is_edited and not change:
+            logger.warning(f"The code has changed since the run in {self.path} began. Its work is kept all the same.")
+        self._mark_as_started(had_run=bool(earlier))
+        return True
+
+    def _take_lock(self) -> None:
         try:
             self.path.mkdir(parents=True, exist_ok=True)
             self._lock.acquire()
@@ -121,53 +161,36 @@ class RunDirectory:
             raise BusyError(f"Another run is writing to {self.path}. Wait, or choose another --output_dir.") from None
         except OSError as error:
             raise InputError(f"--output_dir {self.path} cannot be written: {error.strerror}.") from None
-        earlier = read_record(self.path)
-        finished, change = earlier.get("is_finished"), self._first_change(earlier)
-        edited = self._is_edited(earlier)
-        if not trains and (weight_files(self.path) or checkpoints_in(self.path)):
-            raise InputError(
-                f"{self.path} holds a trained model, which this run would spoil. Use another --output_dir."
-            )
-        if change and not overwrite and (finished or self._work_in(self.path)):
-            raise InputError(
-                f"{self.path} holds another run: {change}. "
-                "Choose another --output_dir, or pass --overwrite_output_dir to replace it."
-            )
-        # If the members have moved or changed roles, the tables must say so.
-        if finished and not overwrite and earlier.get("members") in (None, self._record.get("members")):
-            also = " The code has changed since." if edited else ""
-            logger.warning(f"{self.path} already holds this run.{also} Pass --overwrite_output_dir to do it again.")
-            return self._begin_restoring(earlier)
-        owned = matching(self.path, earlier.get("files", ()))
-        self._check_nothing_is_lost(owned, bool(earlier))
 
-        if not self._resumes or (overwrite and (finished or change or edited)):
-            self.work, self._replaced = self.path / STAGING, [*owned, self.path / STARTED]
-            staged = read_record(self.work)
-            if not (self._resumes and staged) or self._first_change(staged) or self._is_edited(staged):
-                discard_replacement(self.path)
-        elif edited and not change:
-            logger.warning(f"The code has changed since the run in {self.path} began. Its work is kept all the same.")
-        partial = (Path(pattern).with_name(f".{Path(pattern).name}*.partial") for pattern in self._record["files"])
-        remove(self.work, matching(self.work, [*map(Path.as_posix, partial), *([CUT_SHORT] if earlier else [])]))
-        self._note_hardware(read_record(self.work))
-        write_json(self.work / STARTED, self._record)
-        (self.work / DONE).unlink(missing_ok=True)
-        return True
-
-    def _begin_restoring(self, earlier: Record) -> bool:
-        """Whether a finished run has lost results that can be had without training. No other file is then written."""
+    def _begin_restoring(self, earlier: Record) -> None:
+        """If results are lost that need no training, run again on a copy. `finish` takes only the lost ones from it."""
         lost = [name for name in earlier["files"] if not (name.startswith("checkpoint-") or any(self.path.glob(name)))]
         if not any(fnmatch(name, pattern) for name in lost for pattern in (*MODEL_FILES, *ADAPTER_FILES)):
             self._lost = [name for name in lost if name not in SAVED_MODEL]
-        if self._lost:
-            logger.warning(f"Writing what has been deleted: {some_of(self._lost)}.")
-        if self._lost and self._resumes:  # It reads its own weights and logits, so it works in place.
-            self._closing.enter_context(writing_only(self.path, self._lost))
-        elif self._lost:
-            self.work = self.path / STAGING
+        if not self._lost:
+            return
+        logger.warning(f"Writing what has been deleted: {some_of(self._lost)}.")
+        self.work = self.path / STAGING
+        discard_replacement(self.path)
+        kept = [name for name in earlier["files"] if not name.startswith("checkpoint-")]
+        for path in matching(self.path, kept) if self._resumes else ():  # It reads its own weights and logits.
+            (copy := self.work / path.relative_to(self.path)).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(path, copy)
+
+    def _begin_replacing(self, owned: Sequence[Path]) -> None:
+        """Work beside the `owned` files until `finish`. A stopped attempt at the same replacement goes on."""
+        self.work, self._replaced = self.path / STAGING, [*owned, self.path / STARTED]
+        staged = read_record(self.work)
+        if not (self._resumes and staged) or self._first_change(staged) or self._is_edited(staged):
             discard_replacement(self.path)
-        return self.is_restoring
+
+    def _mark_as_started(self, had_run: bool) -> None:
+        """Also remove the half-written files of a killed attempt."""
+        partial = (Path(pattern).with_name(f".{Path(pattern).name}*.partial") for pattern in self._record["files"])
+        remove(self.work, matching(self.work, [*map(Path.as_posix, partial), *([CUT_SHORT] if had_run else [])]))
+        self._note_hardware(read_record(self.work))
+        write_json(self.work / STARTED, self._record)
+        (self.work / DONE).unlink(missing_ok=True)
 
     def _note_hardware(self, stopped: Record) -> None:
         """Record this machine, and the others on which earlier attempts have done some of the work."""
@@ -181,7 +204,7 @@ class RunDirectory:
         """Write `run.json` with these facts, and the libraries' versions. Only now is an earlier run replaced."""
         if not self.is_restoring:
             self._write_record(facts | {"versions": library_versions()})
-        elif self.work != self.path:
+        else:
             written = set(filter(Path.is_file, self.work.rglob("*")))
             remove(self.work, written - set(matching(self.work, self._lost)))
         if self.work != self.path:
@@ -241,3 +264,27 @@ class RunDirectory:
             if earlier.get("own_modules", {}).get(name, fingerprint) != fingerprint:
                 return f"your module {name} has been edited"
         return None
+
+
+def library_versions() -> dict[str, str]:
+    """The versions of Python and of those LIBRARIES that are installed."""
+    installed = {name: next(iter(metadata.distributions(name=name)), None) for name in LIBRARIES}
+    return {"python": platform.python_version()} | {name: found.version for name, found in installed.items() if found}
+
+
+@functools.cache
+def code_version() -> dict[str, str | None]:
+    """The project's version, a clone's commit, and a fingerprint of the source, which any edit changes."""
+    root, commit = PACKAGE.parent, None
+    is_clone = PACKAGE.name == "utils" and (root / "pyproject.toml").exists()
+    if is_clone and (root / ".git").exists():
+        with suppress(OSError, subprocess.CalledProcessError):
+            command = ["git", "-C", str(root), "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
+            commit = subprocess.run(command, capture_output=True, text=True, check=True).stdout.strip()
+    sources = [*PACKAGE.rglob("*.py"), *(root.glob("run_*.py") if is_clone else ())]
+    return {"version": __version__, "commit": commit, "fingerprint": digest(map(file_hash, sorted(sources)))}
+
+
+def own_module_hashes() -> dict[str, str]:
+    """A hash of each module of the user's that this process has imported. Any of them may shape the result."""
+    return {name: digest([path.read_text("latin-1")]) for name, path in own_modules()}

@@ -8,8 +8,7 @@ from pathlib import Path
 
 from ..data.examples import digest
 from ..errors import InputError
-from ..files import file_hash, remove
-from ..replacing import finish_replacing
+from ..files import file_hash, finish_replacing, remove
 
 FIVE_DIGITS = "[0-9]" * 5
 DONE, STARTED, DEFINITION = "run.json", "run.started.json", "ensemble.json"

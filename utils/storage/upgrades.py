@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ..data.examples import digest
-from ..data.json_files import read_json
+from ..data.text_files import read_json
 from ..files import file_hash
 from .run_files import (
     ANSWERS,

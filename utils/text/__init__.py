@@ -1,1 +1,1 @@
-"""Documents to the text that a person sees, that text to passages, and BM25 to rank those."""
+"""Long contexts: the text that a person sees of HTML, and its best passages by BM25."""

@@ -5,15 +5,14 @@ No tokenizer takes part, so the members of an ensemble are all given the same pa
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
-from ..data.answer_spans import trim
-from ..data.examples import Example, Span
+from ..data.examples import Example, Span, trim
 from ..data.normalization import UNSPACED
 from .bm25 import BM25, TermCounts
 
@@ -73,18 +72,3 @@ _passages_of = lru_cache(maxsize=4)(cut_passages)
 @lru_cache(maxsize=4)
 def _ranker_of(context: str, size: PassageSize) -> BM25:
     return BM25([TermCounts.of(context[start:end] for start, end in _passages_of(context, size))])
-
-
-def spans_within(spans: Iterable[Span], passage: Span) -> tuple[Span, ...]:
-    """The spans that lie wholly inside the passage."""
-    return tuple((start, end) for start, end in spans if passage[0] <= start and end <= passage[1])
-
-
-def gold_answers_kept(examples: Iterable[Example]) -> tuple[int, int]:
-    """(the questions whose gold span is in what is read, the questions that have a gold span)."""
-    located = [example for example in examples if example.spans]
-    kept = sum(
-        not example.passages or any(spans_within(example.spans, passage) for passage in example.passages)
-        for example in located
-    )
-    return kept, len(located)

@@ -19,12 +19,9 @@ from ..errors import InputError, logger
 from ..models.batching import CPU_MICRO_BATCH_TOKENS
 from ..models.hardware import check_has_kernels, choose_precision, on_cpu
 from ..models.model_flags import ModelArguments, WindowArguments
-from ..pages.answered_pages import ThresholdArguments
-from ..pages.page_splits import PAGE_ONLY_FLAGS, PageArguments, data_holds_pages
-from ..postprocess.decoding import DecodingArguments
-from ..storage.lineage import INPUT_FLAGS, check_inputs_survive
+from ..postprocess.decoding import DecodingArguments, ThresholdArguments
 from ..storage.run_files import is_adapter
-from ..storage.saved_run import SPLITS
+from ..storage.saved_run import INPUT_FLAGS, SPLITS, check_inputs_survive
 from ..storage.upgrades import flags_to_go_on_with
 from .flags import (
     LORA_RATE,
@@ -33,12 +30,12 @@ from .flags import (
     AdapterArguments,
     AveragingArguments,
     ExpertArguments,
+    PageArguments,
     RunArguments,
     SamplingArguments,
     TeacherArguments,
     idea_named,
 )
-from .forecasts.costs import read_forecasts
 from .ideas import Idea, load_idea
 
 VALIDATIONS = 4
@@ -147,23 +144,6 @@ def wanted_splits(given: Flags, trains_unasked: bool) -> set[str]:
     return wanted
 
 
-def is_for_pages(given: Flags, wanted: set[str]) -> bool:
-    """Whether the data is Natural Questions pages. Flags that are only for the other kind are refused."""
-    for_pages = data_holds_pages(
-        build(DataArguments, given), build(PageArguments, given), wanted, given.get("cache_dir")
-    )
-    if for_pages and given.get("every_occurrence"):
-        raise InputError("--every_occurrence is for plain questions. Pages have the offsets of their answers.")
-    if for_pages and given.get("max_windows"):
-        raise InputError("--max_windows is for plain questions. Cut a page with --candidates_from and --top_k.")
-    for flag in ("lora_rank", "expert_on"):
-        if for_pages and given.get(flag):
-            raise InputError(f"--{flag} is for experts on plain questions, and these files hold pages.")
-    if not for_pages and (flags := [flag for flag in PAGE_ONLY_FLAGS if given.get(flag)]):
-        raise InputError(f"--{flags[0]} is for Natural Questions pages, and these files hold plain questions.")
-    return for_pages
-
-
 def resolve_defaults(
     given: Flags, defaults: Mapping[str, Any], own: Sequence[type], wanted: set[str]
 ) -> StageArguments:
@@ -180,6 +160,8 @@ def resolve_defaults(
     if not flags.get("output_dir"):
         raise InputError("--output_dir is needed: the directory that this stage writes, such as runs/first.")
     if flags.get("forecast_dir"):  # No earlier stage has run, so the model that it starts from stands in for its own.
+        from .forecasts.costs import read_forecasts
+
         earlier = read_forecasts(flags["forecast_dir"]).get(flags.get("model_name_or_path", ""))
         flags |= {"dry_run": True} | ({"model_name_or_path": earlier.model} if earlier else {})
     if not flags.get("overwrite_output_dir"):

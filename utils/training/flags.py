@@ -32,6 +32,14 @@ TRAINER_FLAGS = {
     "max_steps": "How many steps to train, in place of epochs.",
     "seed": "Of the order, of dropout and of a new head.",
 }
+PAGE_ONLY_FLAGS = (
+    "hard_negatives_from",
+    "candidates_from",
+    "top_level_only",
+    "long_threshold",
+    "short_threshold",
+    "page_input",
+)
 
 
 @dataclass(frozen=True)
@@ -253,3 +261,52 @@ def exit_if_help(description: str | None, defaults: Mapping[str, Any], own: Sequ
     parser.set_defaults(**defaults)
     run_script(parser.print_help)
     sys.exit(0)
+
+
+@dataclass(frozen=True)
+class PageArguments:
+    """The flags that say which pages and candidates are trained on and read."""
+
+    score_file: list[str] = field(
+        default_factory=list,
+        metadata={"help": "Pages for which only each candidate's five type probabilities are saved, in shards."},
+    )
+    max_score_samples: int | None = field(default=None, metadata={"help": "Pages drawn from each --score_file."})
+    hard_negatives_from: str | None = field(
+        default=None, metadata={"help": "Draw a page's negative in proportion to 1 - P(none) in this run's scores."}
+    )
+    max_empty_windows: int = field(
+        default=2,
+        metadata={"help": "The most windows without a short answer that one candidate gives to an epoch of training."},
+    )
+    bootstrap: bool = field(default=False, metadata={"help": "Train on a resample drawn with --seed."})
+    candidates_from: str | None = field(
+        default=None,
+        metadata={"main": True, "help": "Outside training, read only the best candidates by this run's scores."},
+    )
+    top_k: int | None = field(
+        default=None, metadata={"main": True, "help": "How many of a page's candidates that cut keeps."}
+    )
+    min_candidate_score: float | None = field(
+        default=None, metadata={"help": "The cut also drops candidates whose 1 - P(none) is below this."}
+    )
+    top_level_only: bool = field(default=False, metadata={"help": "Skip candidates that lie inside others."})
+    keep_first_paragraph: bool = field(
+        default=False, metadata={"help": "The cut also keeps the page's first paragraph."}
+    )
+    page_input: Literal["candidates", "whole"] | None = field(
+        default=None,
+        metadata={
+            "help": "Read each candidate under its headings, or the whole page as the paper's baseline does. "
+            "If not given: as the checkpoint was trained, or else candidates."
+        },
+    )
+
+    def __post_init__(self) -> None:
+        if bool(self.candidates_from) != (self.top_k is not None or self.min_candidate_score is not None):
+            raise InputError(
+                "--candidates_from names the ranker's run, and goes together with --top_k or --min_candidate_score, "
+                "which say how many of its candidates are kept. Give both the run and the cut."
+            )
+        check_range(self, "top_k", "max_score_samples", "max_empty_windows", least=1)
+        check_range(self, "min_candidate_score", least=0, most=1)

@@ -7,11 +7,11 @@ from pathlib import Path
 import numpy as np
 
 from ..command_line import EXAMPLE_QUESTION, next_command
+from ..data.examples import gold_answers_kept
 from ..errors import logger, some_of
 from ..models.window_tables import Windows
 from ..reporting.tables import Table, markdown
 from ..storage.saved_run import SavedRun
-from ..text.passages import gold_answers_kept
 from .arguments import StageArguments
 from .sampling import trainable_questions
 

@@ -2,19 +2,21 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from transformers import TrainingArguments
 
 from ..errors import InputError
+from ..files import free_disk, size_text
 from ..models.adapters import has_adapter
 from ..models.window_tables import Windows
 from ..storage.saved_run import SPLITS
 from .arguments import StageArguments, global_batch_size
-from .forecasts.costs import free_disk, size_text
-from .page_shards import PageShards
 from .sampling import MixtureSampler
 from .stage import Run
+
+if TYPE_CHECKING:
+    from .pages import PageShards
 
 LEAST_BYTES_A_TOKEN = 6  # Two offsets and two logits, once they are compressed.
 
@@ -51,7 +53,7 @@ def weight_bytes(model: Any, arguments: StageArguments, epoch_windows: float) ->
 
 
 def check_disk(
-    run: Run, model: Any, sampler: MixtureSampler | None, read: Mapping[str, Sequence[Windows] | PageShards]
+    run: Run, model: Any, sampler: MixtureSampler | None, read: Mapping[str, "Sequence[Windows] | PageShards"]
 ) -> None:
     """Refuse to begin the work if the weights, the checkpoints and the logits of what is `read` cannot fit."""
     if not run.writes:
@@ -68,9 +70,9 @@ def check_disk(
         )
 
 
-def _tokens(datasets: Sequence[Windows] | PageShards) -> int:
+def _tokens(datasets: "Sequence[Windows] | PageShards") -> int:
     """Of pages, which are not tokenised yet, the words stand in for them."""
-    if not isinstance(datasets, PageShards):
+    if isinstance(datasets, Sequence):
         return sum(int(windows.column("length").sum()) for windows in datasets)
     words = 0
     for page in (page for dataset in datasets.datasets for page in dataset):

@@ -9,16 +9,16 @@ import datasets
 import torch
 import transformers
 
-from ..data.examples import QuestionSet
+from ..data.examples import PageInput, QuestionSet
 from ..errors import InputError, logger
 from ..models.adapters import add_adapter
 from ..models.checkpoints import Checkpoint, load_checkpoint
+from ..models.families import own_layers, reinitialize_top, saved_head
 from ..models.hardware import keep_freed_memory, use_every_core
-from ..models.layers import own_layers, reinitialize_top
 from ..models.own_model import check_base_has_model
 from ..models.window_tables import Windows, build_windows
 from ..models.windows import Windower
-from ..storage.definitions import abstains
+from ..storage.saved_run import abstains
 from ..storage.upgrades import page_input_of, upgrade_inputs, was_begun_by_version_0_1
 from .arguments import StageArguments
 from .augmenting import Augmenter
@@ -43,17 +43,19 @@ def load_starting_checkpoint(arguments: StageArguments, for_pages: bool = False,
     training, name = arguments.training, other or arguments.model.model_name_or_path
     if not other:
         _set_up_process(arguments)
-    # A mean of readers keeps their answer-type head, even if this run reads no pages.
-    with_head = None if arguments.averaging.average_with and not (for_pages or training.do_train) else for_pages
     is_old = not arguments.run.overwrite_output_dir and was_begun_by_version_0_1(Path(str(training.output_dir)))
+    page_input: PageInput = "bare" if is_old else arguments.pages.page_input or "candidates"
     checkpoint = load_checkpoint(
         replace(arguments.model, model_name_or_path=other, model_revision="main") if other else arguments.model,
         arguments.windows.max_seq_length,
         training.do_train,
-        with_head,
-        "bare" if is_old else arguments.pages.page_input or "candidates",
+        page_input if for_pages else None,
         idea=arguments.idea.model,
     )
+    if arguments.averaging.average_with and not (for_pages or training.do_train) and saved_head(checkpoint.folder):
+        from ..models.page_model import restore_heads
+
+        restore_heads(checkpoint.model, checkpoint.tokenizer, checkpoint.folder)  # A mean of readers keeps its heads.
     if is_old:  # It goes on as it began.
         upgrade_inputs(checkpoint.model.config, checkpoint.tokenizer)
     if training.device.type == "mps" and arguments.model.freeze_layers is not None:

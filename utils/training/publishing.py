@@ -9,7 +9,7 @@ import yaml
 from huggingface_hub import CommitOperationAdd, HfApi
 from transformers import TrainingArguments
 
-from ..data.json_files import read_json
+from ..data.text_files import read_json
 from ..errors import InputError, first_line, logger
 from ..files import write_text
 from ..reporting.tables import as_text

@@ -1,11 +1,10 @@
-"""The steps of a `Trainer` stage on questions with one context each. pages.py and page_shards.py have their twins."""
+"""The steps of a `Trainer` stage on questions with one context each. pages.py has their twins."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from ..data.answer_spans import with_every_occurrence
-from ..data.examples import QuestionSet, draw_questions
+from ..data.examples import QuestionSet, draw_questions, gold_answers_kept, with_every_occurrence
 from ..data.splits import Splits, read_splits
 from ..errors import InputError, logger, some_of
 from ..models.window_tables import Windows
@@ -16,7 +15,6 @@ from ..postprocess.ensemble import Ensemble, ExpertLogits, validate
 from ..reporting.tables import rules_note, score_tables
 from ..storage.logits import DatasetLogits
 from ..storage.saved_run import SPLITS
-from ..text.passages import PassageSize, gold_answers_kept, with_best_passages
 from .arguments import StageArguments
 from .messages import describe_windows, warn_of_long_answers
 from .metric_modules import score_with_modules
@@ -81,6 +79,8 @@ def cut_windows(splits: Splits, windower: Windower, arguments: StageArguments) -
         if split == "train" and arguments.run.every_occurrence:
             questions = replace(questions, examples=[with_every_occurrence(example) for example in questions.examples])
         if split != "train" and arguments.run.max_windows:
+            from ..text.passages import PassageSize, with_best_passages
+
             size = PassageSize.for_window(arguments.windows.max_seq_length, arguments.windows.doc_stride)
             examples = with_best_passages(questions.examples, arguments.run.max_windows, size)
             questions = replace(questions, examples=examples)

@@ -1,23 +1,73 @@
-"""A teacher for run_distill.py: a run, an ensemble or a Hub model, whose logits are computed once and kept."""
+"""A teacher for run_distill.py: its logits, which are computed once, as soft labels on the student's windows."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
+from typing import NamedTuple
 
+import numpy as np
+import pyarrow as pa
 from filelock import FileLock
 
 from ..data.examples import Example, QuestionSet, digest
 from ..errors import InputError, logger
 from ..files import cache_folder
 from ..models.loaded_runs import LoadedRun, Runtime
+from ..models.window_tables import Windows
+from ..numerics import Floats, Ints, log_sum_exp, sigmoid, softmax
+from ..postprocess.combining import SUMMING_METHODS, Combination
+from ..postprocess.decoding import DecodingArguments
 from ..postprocess.ensemble import Ensemble
-from ..postprocess.soft_labels import SoftLabel, soft_label
-from ..storage.definitions import kind_of
 from ..storage.logits import LOGITS_FILE, QuestionLogits, read_logits, write_logits
-from ..storage.saved_run import SPLITS, SavedRun
+from ..storage.saved_run import SPLITS, SavedRun, kind_of
+from .sampling import trainable_questions
 
 QUESTIONS_A_SHARD = 500  # A stopped run loses at most this many.
+
+
+class SoftLabel(NamedTuple):
+    """One question's distributions over N positions. What a column lacks to 1 is the chance of no answer."""
+
+    characters: Ints  # (N, 2) each position's first and last character
+    probabilities: Floats  # (N, 2) that the answer starts there, and that it ends there
+
+
+def soft_label(
+    rows: Sequence[QuestionLogits],
+    combination: Combination,
+    decoding: DecodingArguments,
+    temperature: float,
+    threshold: float | None,
+) -> SoftLabel:
+    """The softmax over the whole context of the teacher's scores. With a no-answer `threshold`, it may abstain."""
+    experts, scores, null = combination.combine(rows, decoding)
+    # A product of E experts is E times as sure as one of them. Its geometric mean has the same answer.
+    temperature *= len(rows) if combination.method in SUMMING_METHODS else 1
+    # A token that two windows share counts once, with its better score.
+    ranges, position = np.unique(experts.offsets[experts.real], axis=0, return_inverse=True)
+    if not len(ranges):
+        return SoftLabel(ranges, np.zeros((0, 2)))
+    best = np.full((len(ranges), 2), -np.inf)
+    np.maximum.at(best, position.ravel(), scores[experts.real] / temperature)
+    # A span's score is the sum of two logits, so the margin is halved.
+    has_answer = (
+        1.0 if threshold is None else sigmoid((log_sum_exp(best, 0).sum() - (null - threshold) / temperature) / 2)
+    )
+    return SoftLabel(ranges - [0, 1], has_answer * softmax(best, axis=0))
+
+
+def on_window(label: SoftLabel, offsets: Ints) -> Floats:
+    """(tokens, 2): the probabilities that fall on a window's context tokens, whose ranges are `offsets`."""
+    real, target = np.flatnonzero(offsets[:, 0] < offsets[:, 1]), np.zeros((len(offsets), 2))
+    if not len(real):
+        return target
+    (starts, ends), (firsts, lasts) = offsets[real].T, label.characters.T
+    tokens = np.searchsorted(ends, firsts, side="right"), np.searchsorted(starts, lasts, side="right") - 1
+    for side, character in enumerate((firsts, lasts)):
+        inside = (starts[0] <= character) & (character < ends[-1])
+        np.add.at(target[:, side], real[tokens[side][inside]], label.probabilities[inside, side])
+    return target
 
 
 class Teacher:
@@ -96,3 +146,36 @@ class _Member:
 
 def _key(example: Example) -> tuple[str, str]:
     return example.question, example.context
+
+
+def with_targets(windows: Windows, labels: Iterable[SoftLabel], gold_weight: float) -> Windows:
+    """Each window's target: the teacher's probabilities, mixed with the gold answer if the question has one.
+
+    As with a gold answer, whatever lies outside the window goes to the classification token.
+    """
+    names = ("example", "length", "context_start", "offsets", "null_position", "start_position", "end_position")
+    question, lengths, context_starts, offsets, nulls, starts, ends = map(windows.column, names)
+    cuts = np.searchsorted(question, np.arange(len(windows.questions) + 1))
+    has_gold = trainable_questions(windows) & windows.questions.labelled
+    targets: list[Floats] = []
+    is_required = np.zeros(len(windows), dtype=bool)
+    for number, label in enumerate(labels):
+        rows = range(cuts[number], cuts[number + 1])
+        for row in rows:
+            target, taught = (
+                np.zeros((lengths[row], 2), dtype=np.float32),
+                on_window(label, offsets[row].reshape(-1, 2)),
+            )
+            target[context_starts[row] : context_starts[row] + len(taught)] = taught
+            target[nulls[row]] = np.maximum(1 - taught.sum(axis=0), 0)
+            if has_gold[number]:
+                target *= 1 - gold_weight
+                target[[starts[row], ends[row]], [0, 1]] += gold_weight
+            targets.append(target)
+        # These count as the windows with the answer, which --empty_window_rate does not thin.
+        held = np.array([1 - targets[row][nulls[row]].mean() for row in rows])
+        is_required[rows] = (held > 0.5) | (np.arange(len(held)) == held.argmax())
+
+    pairs = pa.FixedSizeListArray.from_arrays(pa.array(np.concatenate(targets).ravel()), 2)
+    by_window = pa.LargeListArray.from_arrays(np.append(0, lengths.cumsum()), pairs)
+    return windows.with_column("is_required", is_required).with_column("token_target", by_window)

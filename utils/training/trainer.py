@@ -19,9 +19,9 @@ from ..errors import DivergedError, InputError, OutOfMemoryError, counted, logge
 from ..models.adapters import has_adapter
 from ..models.batching import Batch, Collator, split_batch
 from ..models.checkpoints import check_can_be_loaded_again, logits_function, model_logits
-from ..models.dropout import CheapDropout
+from ..models.families import decay_by_layer, encoder_of, last_states
+from ..models.hardware import CheapDropout
 from ..models.inference import by_question, inference_batches, window_outputs
-from ..models.layers import decay_by_layer, encoder_of, last_states
 from ..models.packing import TrainingForward, is_stock, lay_out
 from ..models.window_tables import Windows
 from ..models.windows import Windower

@@ -7,13 +7,12 @@ python -m utils.training.forecasts.costs FOLDER             # print the table
 import argparse
 import json
 import os
-import shutil
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-from ...files import write_json
+from ...files import free_disk, size_text, write_json
 from ...reporting.tables import Table, markdown
 
 HEADER = ["stage", "steps", "windows read", "time", "memory", "GPU memory", "disk for data", "disk for weights"]
@@ -57,11 +56,6 @@ def read_forecasts(folder: str | None) -> dict[str, Forecast]:
     return {forecast.output_dir: forecast for forecast in forecasts}
 
 
-def size_text(size: float) -> str:
-    """Such as "340 MB" or "1.2 GB"."""
-    return f"{size / 1e6:,.0f} MB" if size < 1e9 else f"{size / 1e9:,.1f} GB"
-
-
 def time_text(seconds: float) -> str:
     """Such as "40 s", "12 min" or "3.5 h"."""
     if seconds < 120:
@@ -100,11 +94,6 @@ def forecast_table(stages: Sequence[Forecast]) -> Table:
         f"{verdict} Nothing was trained or written there."
     )
     return Table("A forecast, from a short trial on this machine", rows, note)
-
-
-def free_disk(path: Path) -> int:
-    """The free bytes where a folder is, or will be."""
-    return shutil.disk_usage(next(folder for folder in (path, *path.resolve().parents) if folder.exists())).free
 
 
 def evaluation_forecast(words: Sequence[str], earlier: Mapping[str, Forecast]) -> Forecast:
