@@ -68,9 +68,9 @@ def test_new_weights_are_not_taken_for_those_that_were_scored(tiny_model, traine
 def test_a_revision_is_that_of_the_first_model_only(tiny_model, tmp_path, monkeypatch):
     revisions, load_checkpoint = [], preparing.load_checkpoint
 
-    def noting(model, *words):
+    def noting(model, *words, **options):
         revisions.append(model.model_revision)
-        return load_checkpoint(model, *words)
+        return load_checkpoint(model, *words, **options)
 
     monkeypatch.setattr(preparing, "load_checkpoint", noting)
     run(
@@ -135,13 +135,12 @@ def test_a_headline_names_the_control_and_a_loss_on_one_dataset():
     assert "5.0 above control" in finding(findings)
     assert "On nature alone, its F1 is 10.0 below start, which is significant" in finding(findings)
     assert "On news" not in finding(findings)
-    assert lead_tables(findings)[1].rows[2] == ["control", "+5.0 (+5.0, +5.0)"]
+    assert lead_tables(findings)[1].rows[2] == ["control", "+5.0 (+3.4, +6.6)"]
 
 
 def test_a_stacks_headline_has_both_measures():
     findings = findings_of(["long F1", "short F1"], {"dev": [[0.5, 0.5, 0.5], [0.5, 0.5, 0.3]]}, "pages")
-    assert "In long F1 it is level with start" in finding(findings)
-    assert "; in short F1, 20.0 below it" in finding(findings)
+    assert "start, it is not clearly different in long F1, and significantly worse in short F1" in finding(findings)
 
 
 def test_a_compared_run_is_in_the_headline(runs, capsys):

@@ -120,7 +120,7 @@ def test_calibration_error_of_a_worked_example():
     assert sure.above(0.8, 1) == pytest.approx((200 / 3, 50))
 
 
-def test_intervals_match_scipys_paired_bootstrap_over_contexts():
+def test_intervals_are_a_little_wider_than_scipys_paired_bootstrap_over_contexts():
     random = np.random.default_rng(0)
     sizes = random.integers(1, 12, size=40)
     first = sizes * random.random(40)
@@ -134,6 +134,7 @@ def test_intervals_match_scipys_paired_bootstrap_over_contexts():
     expected = stats.bootstrap((first, second, sizes), gain, paired=True, method="percentile", random_state=1)
     estimate = found.estimates["many"]["b"]
     assert estimate.gain == pytest.approx(gain(first, second, sizes, 0))
-    assert (estimate.gain_low, estimate.gain_high) == pytest.approx(tuple(expected.confidence_interval), abs=0.15)
+    low, high = expected.confidence_interval
+    assert estimate.gain_low < low < high < estimate.gain_high < estimate.gain_low + 1.25 * (high - low)
     assert estimate.high - estimate.low > 4 * (estimate.gain_high - estimate.gain_low)
     assert math.isnan(found.estimates["one"]["b"].gain_low) and found.units[POOLED] == 41

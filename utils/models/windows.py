@@ -152,7 +152,7 @@ class Windower:
     @cached_property
     def fingerprint(self) -> str:
         """A hash of all that decides the windows, which is their key in the cache."""
-        files = ("windows.py", "window_tables.py", "tokenizing.py")
+        files = ("windows.py", "window_tables.py")
         code = [file_hash(Path(__file__).with_name(name)) for name in files]
         return digest([CACHE_VERSION, code, self._backend().to_str(), self._template, asdict(self.settings)])
 

@@ -293,5 +293,5 @@ class DrawnSet(QuestionSet):
     @cached_property
     def fingerprint(self) -> str:
         """A hash of the draw, so that cached windows are found without reading a page."""
-        code = [file_hash(Path(__file__).with_name(name)) for name in ("candidates.py", "layout.py", "page.py")]
+        code = [file_hash(Path(__file__).with_name(name)) for name in ("layout.py", "page.py")]
         return digest([self.examples.pages.fingerprint, self.examples.pairs.tolist(), self.examples.page_input, code])
