@@ -1,5 +1,7 @@
 """Write files whole or not at all, replace a folder's files together, and keep versioned tables in Parquet.
 
+Whenever the process dies during a replacement, either all the old files load or all the new ones:
+
 1. The new files are written to FOLDER/.replacement, and checked there. The old ones are not touched.
 2. One rename, to FOLDER/.replacing, decides for the new ones.
 3. They are moved into place. That needs no room on the disk, and whoever opens the folder next completes it.
@@ -29,12 +31,10 @@ from .errors import InputError, first_line
 METADATA_KEY = b"qa_experts"
 ROWS_A_GROUP = 2000
 STAGING = ".replacement"  # Where the files wait that will replace those of the folder above.
+DECIDED = ".replacing"
+JOURNAL = ".journal.json"
 
 Rows = Iterable[Mapping[str, Any]]
-
-
-DECIDED = ".files"
-JOURNAL = ".journal.json"
 
 
 @contextmanager

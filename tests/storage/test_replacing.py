@@ -14,6 +14,7 @@ import run_expert
 from utils import DocumentIndex, InputError, Reader
 from utils.commands import export
 from utils.files import finish_replacing, replace_files
+from utils.storage.saved_run import SavedRun
 
 
 def contents(folder):
@@ -155,3 +156,12 @@ def test_an_index_that_cannot_be_saved_keeps_no_old_text_and_only_its_user_can_e
     monkeypatch.setattr("utils.files.flush_to_disk", full)
     assert "Jonas" in DocumentIndex(notes.parent, cache_dir=str(tmp_path)).best("Who lost?", 1)[0].text
     assert [path.name for path in cache.iterdir()] == [".lock"]
+
+
+def test_a_replacement_that_an_earlier_release_had_decided_for_is_completed(tmp_path):
+    (decided := tmp_path / ".replacing").mkdir()
+    (decided / ".journal.json").write_text('{"moved": ["new.txt"], "removed": ["old.txt"]}')
+    (decided / "new.txt").write_text("new")
+    (tmp_path / "old.txt").write_text("old")
+    SavedRun.open(tmp_path)
+    assert [path.name for path in tmp_path.iterdir()] == ["new.txt"]

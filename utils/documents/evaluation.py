@@ -1,6 +1,7 @@
 """Score a search against labelled questions, find the step at which each miss was lost, and make training data.
 
-F1 cannot say that. It gives 50 to "Monday mornings" for "Thursday mornings", and 0 to "£48" for "48".
+Each answer gets a verdict, as the documents' owner would give it. F1 cannot: it gives 50 to "Monday mornings" for
+"Thursday mornings", and 0 to "£48" for "48".
 """
 
 import re

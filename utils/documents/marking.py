@@ -1,4 +1,7 @@
-"""What a search shows of each passage: its best sentences, whether its short answer stands out, and any doubt."""
+"""What a search shows of each passage: its best sentences, whether its short answer stands out, and any doubt.
+
+A *near miss* answers a question that differs from the one asked in a word or two.
+"""
 
 import re
 from collections.abc import Callable, Iterator, Sequence

@@ -1,7 +1,8 @@
 """A PDF's running text: with its lines joined as they are read.
 
-No word may be lost to a guess. Only a bare page number is dropped, and a running head after its first copy. Other lines
-that may be heads stay, and are only moved if they stand in the middle of a sentence.
+The file does not mark running heads and page numbers, and no word may be lost to a guess. So only a bare page number is
+dropped, and a running head after its first copy. Other lines that may be heads stay, and are only moved if they stand
+in the middle of a sentence.
 """
 
 import itertools

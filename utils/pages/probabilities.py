@@ -1,4 +1,7 @@
-"""What every way of stacking starts from: the readers' probabilities of types and of words, and weights for them."""
+"""What every way of stacking starts from: the readers' probabilities of types and of words, and weights for them.
+
+The paper's baseline is here too. It reads a whole page in windows, and finds both answers from one span.
+"""
 
 import math
 from collections.abc import Iterable, Sequence

@@ -4,7 +4,8 @@ A method takes E experts' aligned scores for one question. It returns an (N, 2) 
 and the score of giving no answer. The answer is the span (i <= j) with the highest start[i] + end[j].
 One model is a product of one, so every stage decodes through here.
 
-Words are hashed into buckets, so the router is only numbers and holds none of the user's text.
+The router of --method route is a logistic regression on the words of a question and its context. They are hashed into
+buckets, so it is only numbers and holds none of the user's text.
 """
 
 import inspect

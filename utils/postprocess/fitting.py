@@ -1,6 +1,6 @@
 """Fit an ensemble: choose among the experts or weigh them, and calibrate its answers' probabilities.
 
-Each gives the fit on all validation questions, and for each question one without its fold. Weights make the validation
+A method is fitted on all validation questions, and for each question also without its fold. Weights make the validation
 answers as likely as they can be: F1 would be a step function of them, and too noisy on a few hundred questions.
 """
 

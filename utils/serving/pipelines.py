@@ -2,7 +2,7 @@
 
 It keeps that version's windows and scores, so that only a program's import changes. New programs can use `Reader`.
 
-They differ from the stages': a score is p(start) * p(end) within one window, and equal texts add their scores up.
+Its scores differ from the stages': a score is p(start) * p(end) within one window, and equal texts add their scores up.
 """
 
 import itertools
