@@ -370,7 +370,7 @@ def test_a_fair_test_trains_both_sides_alike_and_gives_one_verdict(replay, tmp_p
     replay("fair_test.sh", SAMPLE / "domains", tmp_path, "--layer_decay", "0.5", **flags)
     changed, plain = (load(tmp_path / f"seed_2/{side}/run.json")["arguments"] for side in ("with", "without"))
     assert {name for name in plain if plain[name] != changed[name]} == {"layer_decay", "output_dir"}
-    assert re.search(r"over 2 seeds and 80 questions.*95% interval", capsys.readouterr().out.splitlines()[-1])
+    assert re.search(r"over 2 seeds and 20 unseen questions.*95% interval", capsys.readouterr().out.splitlines()[-1])
     with pytest.raises(subprocess.CalledProcessError):
         shell("fair_test.sh", SAMPLE / "domains", tmp_path / "unfair", "--max_steps", "9")
     assert not (tmp_path / "unfair").exists() and (tmp_path / "seed_1/report/report.html").exists()

@@ -87,7 +87,7 @@ def _verdict(reports: Sequence[SavedRun], model: str, baseline: str, scored: Map
     if not (shared := sorted(set(gains[0]).intersection(*gains))):
         return NONE_HELD_OUT
     (gain,) = gains_over_seeds(np.array([[[own[key] for key in shared] for own in gains]]), [key[0] for key in shared])
-    return verdict_sentence(gain, len(gains), len(shared), baseline)
+    return verdict_sentence(gain, len(gains), counted(len(shared), "questions"), baseline)
 
 
 def _fair_test(flags: Flags, saved: Sequence[SavedRun]) -> str:

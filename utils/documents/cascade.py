@@ -23,7 +23,7 @@ ALL_TERMS = 2.0  # Log-odds in favour of a sentence that has all of the question
 READER_WEIGHT = 0.5  # A span's score is the sum of two logits.
 RELEVANT = 0.5  # The least `long_score` of a passage that is not merely the nearest, unless it has a short answer.
 PLAUSIBLE = 0.25  # The least at which it may have one.
-MARGIN_OF_EVEN_ODDS = 4.0  # A reader that always answers has no margin. A score of one half counts as this one.
+MARGIN_OF_EVEN_ODDS = 3.0  # A reader that always answers has no margin. A score of one half counts as this one.
 YES_NO_QUESTION = re.compile(
     r"(is|are|was|were|do|does|did|can|could|may|must|will|would|should|has|have)\b(?!.* or )", re.IGNORECASE
 )

@@ -31,7 +31,7 @@ NO_LONGER_SO = re.compile(r"(?<!\bis )(?<!\bare )(?<!\bbe )\b(used to|no longer|
 ASKS_ABOUT_NOW = re.compile(r"\b(is|are|do|does|has|have|can|must|should)\b(?!.*\b(was|were|did)\b)", re.IGNORECASE)
 
 # The log-odds by which an answer must beat "no answer" to stand out: as a rule, and if a word seems to be swapped.
-SURE, SURE_DESPITE_A_SWAP = 4.0, 12.0
+SURE, SURE_DESPITE_A_SWAP = 3.0, 12.0
 LEAST_RELEVANCE = -3.0  # The ranker's log-odds for a passage whose short answer stands out.
 WORTH_A_LOOK = 0.02  # The least `long_score` of a passage that comes first for having the names that were asked for.
 NEEDS_EXPLAINING = re.compile(r"\b(why|how(?! (many|much|long|often|old|far|big|large)\b))\b", re.IGNORECASE)
@@ -120,7 +120,7 @@ def _named_first(wording: Wording, hits: Sequence[Hit]) -> Sequence[Hit]:
 
 
 def _has_rival(wording: Wording, hit: Hit, hits: Sequence[Hit]) -> bool:
-    """Whether another document, which names the same things, gives another answer of the same form.
+    """Whether another document, which names the same things, gives an answer that differs in one word.
 
     Of "Monday mornings" and "Thursday mornings", one may be out of date.
     """
@@ -129,7 +129,7 @@ def _has_rival(wording: Wording, hit: Hit, hits: Sequence[Hit]) -> bool:
         if other.shorts and other.passage.document.name != hit.passage.document.name:
             theirs = set(index_terms(other.shorts[0].text))
             is_alike = len(wording.missing_from(other.passage)) <= 1 and not wording.missing_names(other.passage)
-            if is_alike and own & theirs and own - theirs and theirs - own:
+            if is_alike and own & theirs and len(own - theirs) == len(theirs - own) == 1:
                 return True
     return False
 

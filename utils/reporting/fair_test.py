@@ -117,12 +117,13 @@ class FairTest:
     def finding(self) -> str:
         """The verdict in words: in full for one change, and else the names of those that differ."""
         gains = {name: gain for name, gain in self.gains[self.judged].items() if name not in self.outsiders}
-        seeds, questions = len(self.rows[self.plain]), len(self.groups[self.judged].passages)
+        kind = f"{self.judged} questions" if len(self.groups) > 1 else "questions"
+        seeds, questions = len(self.rows[self.plain]), counted(len(self.groups[self.judged].passages), kind)
         if len(gains) == 1:
             return verdict_sentence(next(iter(gains.values())), seeds, questions, self.plain)
         if not any(gain.verdict != "no verdict" for gain in gains.values()):
             return f"No verdict: {next((gain.doubt for gain in gains.values()), 'there is no change')}."
-        sentences = [f"Over {counted(seeds, 'seeds')} and {counted(questions, 'questions')}, against {self.plain}:"]
+        sentences = [f"Over {counted(seeds, 'seeds')} and {questions}, against {self.plain}:"]
         starts = {"gain": "A gain", "loss": "A loss", "not shown": "No difference is shown"}
         for verdict, start in starts.items():
             if names := [name for name in gains if gains[name].verdict == verdict]:
@@ -131,13 +132,13 @@ class FairTest:
         return " ".join(sentences)
 
 
-def verdict_sentence(gain: Gain, seeds: int, questions: int, baseline: str) -> str:
+def verdict_sentence(gain: Gain, seeds: int, questions: str, baseline: str) -> str:
     """The verdict on one change."""
     if gain.doubt:
         return f"No verdict: {gain.doubt}."
     word = {"gain": "A gain", "loss": "A loss"}.get(gain.verdict, "No difference is shown")
     return (
-        f"{word}: over {seeds} seeds and {counted(questions, 'questions')}, the F1 differs from that of "
+        f"{word}: over {seeds} seeds and {questions}, the F1 differs from that of "
         f"{baseline} by {gain.mean:+z.1f} (95% interval: {gain.mean - gain.margin:+z.1f} to "
         f"{gain.mean + gain.margin:+z.1f}, for the luck of both). Such a test would find a true gain of "
         f"{gain.detectable:.1f} about four times in five, and may miss a smaller one."
