@@ -252,6 +252,7 @@ def test_a_long_table_is_shown_in_parts_that_lose_no_cell(browser, monkeypatch):
     document, page, cells = document_of("a.html", source), browser.new_page(), []
     for part in range(1, len(document.text) // 300 + 2):
         page.set_content(web_pages.source_page(web_pages.Link(part=part), document).body.decode())
+        assert ":" not in page.inner_text("main")  # The headers that each cell has for the reader.
         cells += page.locator("td, th, ol[start='7'] li").all_inner_texts()
     page.set_content(source)
     assert part > 2 and cells == page.locator("td, th, li").all_inner_texts()

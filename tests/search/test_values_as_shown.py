@@ -348,3 +348,10 @@ def test_input_past_a_limit_is_refused_unparsed_and_that_is_remembered(tmp_path,
         assert list(DocumentIndex(tmp_path).current()[1]) == ["Inbox", "a.xlsx"]
         assert "more than 10 cells" in caplog.text and "more than 5 words" in caplog.text
         monkeypatch.setattr("utils.documents.document_index.read_document", None)
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+def test_a_message_keeps_its_lines_with_any_line_ends(tmp_path, end):
+    lines = ["From: a@example.org", "Subject: Rota", "", "Driver: Finn", "Cook: Edda"]
+    (tmp_path / "a.eml").write_bytes(end.join(lines).encode())
+    assert read_document(tmp_path / "a.eml").text.endswith("Driver: Finn\nCook: Edda\n")

@@ -120,7 +120,7 @@ def _bodies(part: Any, attached: list[str]) -> Iterator[VisibleText]:
         yield parse_html(_text_of(part), kind=DocumentBuilder, runs_scripts=False)
     elif kind == "text/plain" or kind.startswith("multipart/"):  # One whose boundary is missing is all text.
         builder = DocumentBuilder()
-        for line in _lines(_text_of(part).replace("\r\n", "\n"), part):
+        for line in _lines(re.sub("\r\n?", "\n", _text_of(part)), part):
             builder.line(line)
         yield builder.finish()
     elif file and not kind.startswith("image/"):

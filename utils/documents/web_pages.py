@@ -108,12 +108,15 @@ def _markup(document: Document, first: int, last: int, marks: Mapping[str, Span]
     tags = ((int(match[1]), match[2]) for match in re.finditer(r"(\d+) (.+)", document.outline))
     opened: list[str] = []
     done, has_begun, anchor = first, False, "" if is_pdf(document) else ' id="passage"'
-    for at, tag in itertools.chain(tags, [(len(document.text) + 1, "")]):
+    for (_, previous), (at, tag) in itertools.pairwise(
+        itertools.chain([(0, "")], tags, [(len(document.text) + 1, "")])
+    ):
         if not has_begun and (at > first or (at == first and tag[:1] != "/")):
             has_begun = True
             yield from (f"<{each}>" for each in opened)
         if done < (stop := min(at, last)):
-            for text, kind in _pieces(document.text, done, stop, marks) if opened[-1:] != ["tr"] else ():
+            is_between_cells = opened[-1:] == ["tr"] or (previous, tag) == ("/tr", "tr")
+            for text, kind in () if is_between_cells else _pieces(document.text, done, stop, marks):
                 yield f'<mark class="{kind}"{anchor}>{html.escape(text)}</mark>' if kind else html.escape(text)
                 anchor = "" if kind else anchor
             done = stop
