@@ -9,6 +9,7 @@ import pytest
 from helpers import ENCODERS, PAGES, ROOT, SAMPLE, SMALL, run, write_lines
 
 SLOWEST_FILES = ["test_package.py", "test_recipes.py", "test_notebook.py", "test_resuming.py", "test_run_training.py"]
+SLOWEST_FILES += ["test_six_ideas.py", "test_packing.py", "test_own_ideas.py", "test_other_machines.py"]
 
 
 def pytest_collection_modifyitems(items):
