@@ -256,3 +256,9 @@ def test_a_long_table_is_shown_in_parts_that_lose_no_cell(browser, monkeypatch):
         cells += page.locator("td, th, ol[start='7'] li").all_inner_texts()
     page.set_content(source)
     assert part > 2 and cells == page.locator("td, th, li").all_inner_texts()
+
+
+def test_words_between_two_rows_are_shown():
+    document = document_of("a.html", "<html><table><tr><th>A<th>B</tr>Closed in May<tr><td>one<td>two</table>")
+    shown = web_pages.source_page(web_pages.Link(), document).body.decode().partition("<main")[2]
+    assert "Closed in May" in shown and "A:" not in shown

@@ -115,8 +115,9 @@ def _markup(document: Document, first: int, last: int, marks: Mapping[str, Span]
             has_begun = True
             yield from (f"<{each}>" for each in opened)
         if done < (stop := min(at, last)):
-            is_between_cells = opened[-1:] == ["tr"] or (previous, tag) == ("/tr", "tr")
-            for text, kind in () if is_between_cells else _pieces(document.text, done, stop, marks):
+            # Before a row's tag, only what follows the last line end is the header of its first cell.
+            end = document.text.rfind("\n", done, stop) if (previous, tag) == ("/tr", "tr") else stop
+            for text, kind in _pieces(document.text, done, end, marks) if done < end and opened[-1:] != ["tr"] else ():
                 yield f'<mark class="{kind}"{anchor}>{html.escape(text)}</mark>' if kind else html.escape(text)
                 anchor = "" if kind else anchor
             done = stop
