@@ -258,7 +258,13 @@ def test_a_long_table_is_shown_in_parts_that_lose_no_cell(browser, monkeypatch):
     assert part > 2 and cells == page.locator("td, th, li").all_inner_texts()
 
 
-def test_words_between_two_rows_are_shown():
-    document = document_of("a.html", "<html><table><tr><th>A<th>B</tr>Closed in May<tr><td>one<td>two</table>")
-    shown = web_pages.source_page(web_pages.Link(), document).body.decode().partition("<main")[2]
-    assert "Closed in May" in shown and "A:" not in shown
+@pytest.mark.parametrize("place", range(7))
+def test_words_that_stand_in_a_table_but_in_no_cell_are_shown_as_a_browser_shows_them(browser, place):
+    parts = ["<table><tbody>", "<tr><th>A<th>B</th>", "</tr>", "<tr>", "<td>one</td>", "<td>two</td>", "</tr>"]
+    parts[place] += "Closed <b>in May</b>"
+    source, page = f"<html>{''.join(parts)}</table>", browser.new_page()
+    page.set_content(source)
+    expected = page.inner_text("body").split()
+    page.set_content(web_pages.source_page(web_pages.Link(), document_of("a.html", source)).body.decode())
+    assert page.inner_text("main").split() == expected == ["Closed", "in", "May", "A", "B", "one", "two"]
+    assert page.locator("main p").all_inner_texts() == ["Closed in May"]

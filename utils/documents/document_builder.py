@@ -10,9 +10,9 @@ from typing import Any
 
 from .. import limits
 from ..errors import InputError
-from ..text.nesting import Attributes
+from ..text.nesting import STRUCTURE, Attributes
 from ..text.visible_text import Element, Tag, TextBuilder, VisibleText
-from .table_layout import LONGEST_REPEAT, Cell, lead_ins
+from .table_layout import AROUND_CELLS, LONGEST_REPEAT, Cell, lead_ins
 
 
 @dataclass
@@ -32,6 +32,7 @@ class DocumentBuilder(TextBuilder):
         self._tails: set[int] = set()  # The pieces before which a row repeats a cell from above, after its own last.
         self._last_plain = -1  # The last piece with words that are not bold.
         self._cell_start = -1  # The first piece of the last cell.
+        self._loose_end = -1  # How many tags there were after the last words in no cell.
         self._tabs: list[tuple[str | None, str]] = []  # The id and label of each tab that waits for its panel.
 
     def table(self, rows: Sequence[Sequence[Cell]]) -> None:
@@ -66,7 +67,17 @@ class DocumentBuilder(TextBuilder):
         return "\n" if element.name == "br" and self._count["pre"] else super().gap_around(element, parent)
 
     def add_words(self, words: str, start: int, end: int) -> None:
+        """Words of a table that are in no cell, such as its caption, get a paragraph to tell them from lead-ins."""
+        first = len(self._pieces)
         super().add_words(words, start, end)
+        around = (element.name for element in reversed(self._open) if element.name in STRUCTURE)
+        if self._tables and next(around, "") in AROUND_CELLS:
+            if self._loose_end == len(self._tags):  # No tag has come since the last such words, so they go on.
+                self._tags.pop()
+            else:
+                self._tags.append(Tag("p", first, {}))
+            self._tags.append(Tag("/p", len(self._pieces), {}))
+            self._loose_end = len(self._tags)
         if not (self._count["b"] or self._count["strong"]):
             self._last_plain = len(self._pieces) - 1
 

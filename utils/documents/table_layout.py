@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 LONGEST_HEADER, MOST_HEADER_ROWS = 60, 4
 LONGEST_REPEAT, MOST_REPEATS = 200, 100  # Of the cells that reach down into a row.
+AROUND_CELLS = ("table", "tr")  # The tags in whose own text the lead-ins stand.
 
 
 class Cell(NamedTuple):

@@ -20,6 +20,7 @@ from ..serving.requests import Result
 from ..text.file_kinds import page_name
 from .document import Document
 from .document_files import is_pdf
+from .table_layout import AROUND_CELLS
 
 PART = 100_000  # Characters. A longer document is shown in parts, since a browser would choke on a large sheet.
 PRIVATE = {
@@ -108,16 +109,13 @@ def _markup(document: Document, first: int, last: int, marks: Mapping[str, Span]
     tags = ((int(match[1]), match[2]) for match in re.finditer(r"(\d+) (.+)", document.outline))
     opened: list[str] = []
     done, has_begun, anchor = first, False, "" if is_pdf(document) else ' id="passage"'
-    for (_, previous), (at, tag) in itertools.pairwise(
-        itertools.chain([(0, "")], tags, [(len(document.text) + 1, "")])
-    ):
+    for at, tag in itertools.chain(tags, [(len(document.text) + 1, "")]):
         if not has_begun and (at > first or (at == first and tag[:1] != "/")):
             has_begun = True
             yield from (f"<{each}>" for each in opened)
         if done < (stop := min(at, last)):
-            # Before a row's tag, only what follows the last line end is the header of its first cell.
-            end = document.text.rfind("\n", done, stop) if (previous, tag) == ("/tr", "tr") else stop
-            for text, kind in _pieces(document.text, done, end, marks) if done < end and opened[-1:] != ["tr"] else ():
+            is_lead_in = bool(opened) and opened[-1] in AROUND_CELLS
+            for text, kind in () if is_lead_in else _pieces(document.text, done, stop, marks):
                 yield f'<mark class="{kind}"{anchor}>{html.escape(text)}</mark>' if kind else html.escape(text)
                 anchor = "" if kind else anchor
             done = stop
