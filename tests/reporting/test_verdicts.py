@@ -58,6 +58,15 @@ def test_few_tables_have_a_false_verdict_and_the_detectable_gain_is_found(sizes,
     assert 0.72 < np.mean(means + np.roll(detectable, 1, axis=0) > margins) < 0.95
 
 
+def test_seeds_whose_means_agree_by_chance_give_no_narrower_interval_than_the_questions_alone():
+    noise = np.random.default_rng(0).normal(scale=30, size=(3, 2500))
+    gains = 0.5 + noise - noise.mean(axis=1, keepdims=True)  # Each seed gains exactly 0.5.
+    (gain,) = gains_over_seeds(gains[None], range(2500))
+    low, high = stats.ttest_1samp(gains.mean(axis=0), 0).confidence_interval()
+    assert gain.margin == pytest.approx((high - low) / 2, rel=0.03)
+    assert gain.verdict == "not shown" and gain.detectable > gain.margin
+
+
 def test_where_no_honest_interval_can_be_given_the_verdict_says_so():
     random = np.random.default_rng(0)
     cases = {

@@ -142,7 +142,8 @@ def gains_over_seeds(gains: Floats, passages: Sequence[str]) -> list[Gain]:
     """From the (changes, seeds, questions) gains over one plain side, and each question's passage.
 
     The intervals of all the changes hold together, 95 times in 100. A mean's variance has a part from the seeds and a
-    part from the passages, and each is widened by its own t quantile.
+    part from the passages, and each is widened by its own t quantile. A few seeds' means may agree by chance, so their
+    part is at least the noise that the single passages show.
     """
     from scipy.special import fdtri, ndtri
 
@@ -161,9 +162,15 @@ def gains_over_seeds(gains: Floats, passages: Sequence[str]) -> list[Gain]:
         if not own.any():
             found.append(Gain(0.0, doubt="both sides have the same score on every question"))
             continue
-        variances = [max(means.var(ddof=1), pooled) / seeds, _luck_of_passages(own, numbers, sizes)]
-        found.append(Gain(float(means.mean()), math.sqrt(edges**2 @ variances), math.sqrt(reaches**2 @ variances)))
+        variances = (max(means.var(ddof=1), pooled) / seeds, *_luck_of_passages(own, numbers, sizes))
+        found.append(Gain(float(means.mean()), _half_width(edges, *variances), _half_width(reaches, *variances)))
     return found
+
+
+def _half_width(quantiles: Floats, of_seeds: float, of_passages: float, noise: float) -> float:
+    """From the seeds' quantile and the passages'. The noise is measured on all the passages, so it takes theirs."""
+    for_seeds, for_passages = quantiles**2
+    return math.sqrt(max(for_seeds * of_seeds, for_passages * noise) + for_passages * of_passages)
 
 
 def _luck_of_seeds(by_seed: Floats) -> tuple[float, float]:
@@ -179,12 +186,14 @@ def _luck_of_seeds(by_seed: Floats) -> tuple[float, float]:
     return 2 * variances.sum() / (count - 1), (seeds - 1) * max(alike, 1)
 
 
-def _luck_of_passages(gains: Floats, numbers: np.ndarray, sizes: np.ndarray) -> float:
-    """The variance that the choice of passages gives the mean of (seeds, questions) gains, by the jackknife.
+def _luck_of_passages(gains: Floats, numbers: np.ndarray, sizes: np.ndarray) -> tuple[float, float]:
+    """The variance that the passages give the mean of (seeds, questions) gains, by the jackknife, in two parts.
 
-    The noise of each seed on each passage is in the variance between seeds already, and is taken out here.
+    The first is from the choice of passages. The second is the noise of each seed on each passage, which is in the
+    variance between seeds too, and must count only once.
     """
     centred = gains - gains.mean(axis=1, keepdims=True)
     pulls = np.array([np.bincount(numbers, own) for own in centred]) / (sizes.sum() - sizes)  # (seeds, passages)
-    in_both = pulls.var(axis=0, ddof=1).sum() / len(gains)
-    return max((pulls.mean(axis=0) ** 2).sum() - in_both, 0) * (len(sizes) - 1) / len(sizes)
+    both, noise = (pulls.mean(axis=0) ** 2).sum(), pulls.var(axis=0, ddof=1).sum() / len(gains)
+    scale = (len(sizes) - 1) / len(sizes)
+    return scale * max(both - noise, 0), scale * noise
