@@ -3,6 +3,7 @@
 import sys
 import sysconfig
 from collections.abc import Iterator
+from functools import cache
 from importlib import import_module
 from importlib.machinery import ModuleSpec
 from pathlib import Path
@@ -43,17 +44,28 @@ def run_idea(source: str, file: str) -> ModuleType:
     return module
 
 
+@cache
+def _installed_in(folder: Path) -> set[str]:
+    """The files and folders that pip has put into this one, as `pip install --target` does."""
+    lines = [line for record in folder.glob("*.dist-info/RECORD") for line in record.read_text("utf-8").splitlines()]
+    return {line.split(",")[0].split("/")[0] for line in lines}
+
+
 def is_library(file: str) -> bool:
     """Whether a module's file came with Python, or was installed."""
     path = Path(file)
-    return path.is_relative_to(STANDARD_LIBRARY) or bool({"site-packages", "dist-packages"} & set(path.parts))
+    if path.is_relative_to(STANDARD_LIBRARY) or {"site-packages", "dist-packages"} & set(path.parts):
+        return True
+    return any(part.name in _installed_in(part.parent) for part in (path, *path.parents))
 
 
 def is_from_a_library(value: object) -> bool:
     """Whether an object's class is Python's or a library's."""
     name = type(value).__module__
-    file = getattr(sys.modules.get(name), "__file__", None)
-    return is_library(file) if file else name.partition(".")[0] in (*sys.stdlib_module_names, "torch")
+    package, file = name.partition(".")[0], getattr(sys.modules.get(name), "__file__", None)
+    if package in ("torch", "transformers"):  # Also in a clone of theirs.
+        return True
+    return is_library(file) if file else package in sys.stdlib_module_names
 
 
 def own_modules() -> Iterator[tuple[str, Path]]:
