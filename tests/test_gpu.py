@@ -62,7 +62,8 @@ def test_the_defaults_are_half_precision_fused_kernels_and_whole_steps(tiny_mode
         run(run_multidataset, **flags, per_device_train_batch_size=64, output_dir=tmp_path)
     calls = {event.key: event.count for event in profile.key_averages()}
     assert load(tmp_path / "run.json")["hardware"]["precision"] in ("bf16", "fp16")
-    assert calls["aten::scaled_dot_product_attention"] == 3 and "aten::_fused_adamw_" in calls
+    assert calls["aten::scaled_dot_product_attention"] == 3 + 1  # The last checks the model before it is saved.
+    assert "aten::_fused_adamw_" in calls
     assert not {"aten::_scaled_dot_product_attention_math", "aten::_scaled_dot_product_cudnn_attention"} & set(calls)
 
 
