@@ -5,6 +5,7 @@ import runpy
 import shutil
 import sys
 import textwrap
+from pathlib import Path
 from unittest.mock import patch
 
 import numpy as np
@@ -14,11 +15,12 @@ from helpers import ROOT, SAMPLE, SMALL, command, flat, load, own_state, run, tw
 from hypothesis import given
 from hypothesis import strategies as st
 from safetensors.torch import load_file
+from transformers import ProgressCallback
 
 import run_ensemble
 import run_expert
 import run_multidataset
-from utils import InputError, Reader
+from utils import InputError, Reader, own_code
 from utils.data.examples import Example, edit_context
 from utils.data.sources import Source
 from utils.data.unlabelled import read_passages
@@ -237,6 +239,45 @@ def test_an_edit_to_a_module_that_the_script_imports_is_refused(train, tmp_path,
         with pytest.raises(InputError, match="your module my_helper has been edited"):
             train(name=name, script=main, **steps)
     del sys.modules["my_helper"]
+
+
+WITH_A_BAR = """
+from progress_bar import Bar
+
+class Trainer(QuestionAnsweringTrainer):
+    def setup(self):
+        self.bar = Bar()
+"""
+
+
+def test_a_library_may_be_installed_into_any_folder(train, tmp_path, monkeypatch):
+    """`pip install --target` leaves a RECORD. What a library holds is no state of the user's, and cannot be refused."""
+    for folder in ("installed", "own"):
+        (tmp_path / folder / "progress_bar").mkdir(parents=True)
+        (tmp_path / folder / "progress_bar/__init__.py").write_text(
+            "class Bar:\n    def __init__(self):\n        self.frames = iter('|/-')\n"
+        )
+        (tmp_path / folder / "some-1.0.dist-info").mkdir()
+    (tmp_path / "installed/some-1.0.dist-info/RECORD").write_text("progress_bar/__init__.py,,\n")
+    (tmp_path / "own/some-1.0.dist-info/RECORD").write_text("another_library.py,,\n")
+
+    monkeypatch.syspath_prepend(tmp_path / "installed")
+    assert "progress_bar" not in (train(WITH_A_BAR) / "run.json").read_text()
+    del sys.modules["progress_bar"]
+    monkeypatch.syspath_prepend(tmp_path / "own")
+    with pytest.raises(InputError, match=r"bar\.frames is an iterator"):
+        train(WITH_A_BAR, name="refused")
+    del sys.modules["progress_bar"]
+
+
+def test_a_clone_of_transformers_is_still_a_library(train, tmp_path, monkeypatch):
+    plain = loss_of(train(name="plain"))
+    is_library = own_code.is_library
+    monkeypatch.setattr(
+        own_code, "is_library", lambda file: "transformers" not in Path(file).parts and is_library(file)
+    )
+    monkeypatch.setattr(ProgressCallback, "on_init_end", lambda bar, *_, **__: setattr(bar, "stream", iter(())))
+    assert loss_of(train(disable_tqdm=False)) == plain
 
 
 WITH_STATE = """
