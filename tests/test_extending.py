@@ -4,6 +4,7 @@ import json
 import re
 import runpy
 import shlex
+import shutil
 import sys
 import textwrap
 from importlib import import_module
@@ -38,6 +39,8 @@ ADDED = re.findall(r"```python\n# At the end of (\S+)\.py\n(.*?)```", PAGE, re.D
 INSERTED = re.findall(r"```python\n# In run_multidataset.py, above `(.*?)`\n(.*?)```", PAGE, re.DOTALL)
 HEAD, START = re.findall(r"```python\n# (?:As mixture_head.py|In Python, beside that file)\n(.*?)```", PAGE, re.DOTALL)
 (NOTEBOOK,) = re.findall(r"```python\n(from qa_experts .*?)```", PAGE, re.DOTALL)
+TODAY = re.findall(r"```python\n(.*?)```", (ROOT / "docs/extending.md").read_text(encoding="utf-8"), re.DOTALL)
+SMOOTHED, BOTH = (block for block in TODAY if block not in PAGE)
 
 
 @pytest.fixture(autouse=True)
@@ -51,14 +54,28 @@ def extended():
     patch.stopall()
 
 
-def test_todays_page_has_one_idea_beside_those_examples(tiny_model, tmp_path):
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/extending.md").read_text(encoding="utf-8"), re.DOTALL)
-    (idea,) = (block for block in blocks if block not in PAGE)
-    (tmp_path / "smoothed.py").write_text(idea)
+def test_todays_loss_in_a_file_trains_as_the_one_added_to_the_table(tiny_model, tmp_path):
+    (tmp_path / "smoothed.py").write_text(SMOOTHED)
     flags = SMALL | {"model_name_or_path": tiny_model(), "train_file": SAMPLE / "train", "max_steps": 1, "dropout": 0}
     run(run_multidataset, **flags, loss="smoothed", output_dir=tmp_path / "edited")
     run(run_multidataset, **flags, loss="smoothed", idea=tmp_path / "smoothed.py", output_dir=tmp_path / "idea")
     torch.testing.assert_close(*(load_file(tmp_path / name / "model.safetensors") for name in ("edited", "idea")))
+
+
+def test_two_joined_ideas_add_both_of_their_terms(tiny_model, tmp_path, request):
+    ideas = shutil.copytree(ROOT / "recipes/ideas", tmp_path / "ideas")
+    (ideas / "both.py").write_text(BOTH)
+    request.addfinalizer(lambda: [sys.modules.pop(name, None) for name in ("masked_lm", "r_drop")])
+    flags = SMALL | {"model_name_or_path": tiny_model(), "train_file": SAMPLE / "train", "max_steps": 1}
+
+    def loss(name, idea, **changes):
+        given = flags | {"unlabelled_file": SAMPLE / "unseen", "mlm_weight": 0.5} | changes
+        run(run_multidataset, **given, idea=ideas / idea, output_dir=tmp_path / name)
+        return load(tmp_path / name / "train_results.json")["train_loss"]
+
+    # Without dropout the two passes agree, and only the masked words' term is left.
+    assert loss("both", "both.py", dropout=0) == pytest.approx(loss("one", "masked_lm.py", dropout=0))
+    assert loss("heavy", "both.py", dropout=0.5, r_drop_weight=1000) > loss("light", "both.py", dropout=0.5) + 0.1
 
 
 def flags_in_the_page(script, having=""):
