@@ -45,10 +45,10 @@ def run_idea(source: str, file: str) -> ModuleType:
 
 
 @cache
-def _installed_in(folder: Path) -> set[str]:
-    """The files and folders that pip has put into this one, as `pip install --target` does."""
+def _installed_in(folder: Path) -> set[Path]:
+    """The files that pip has put into this folder, as `pip install --target` does."""
     lines = [line for record in folder.glob("*.dist-info/RECORD") for line in record.read_text("utf-8").splitlines()]
-    return {line.split(",")[0].split("/")[0] for line in lines}
+    return {folder / line.split(",")[0] for line in lines}
 
 
 def is_library(file: str) -> bool:
@@ -56,7 +56,7 @@ def is_library(file: str) -> bool:
     path = Path(file)
     if path.is_relative_to(STANDARD_LIBRARY) or {"site-packages", "dist-packages"} & set(path.parts):
         return True
-    return any(part.name in _installed_in(part.parent) for part in (path, *path.parents))
+    return any(path in _installed_in(folder) for folder in path.parents)
 
 
 def is_from_a_library(value: object) -> bool:

@@ -259,7 +259,7 @@ def test_a_library_may_be_installed_into_any_folder(train, tmp_path, monkeypatch
         )
         (tmp_path / folder / "some-1.0.dist-info").mkdir()
     (tmp_path / "installed/some-1.0.dist-info/RECORD").write_text("progress_bar/__init__.py,,\n")
-    (tmp_path / "own/some-1.0.dist-info/RECORD").write_text("another_library.py,,\n")
+    (tmp_path / "own/some-1.0.dist-info/RECORD").write_text("progress_bar/of_a_library.py,,\n")
 
     monkeypatch.syspath_prepend(tmp_path / "installed")
     assert "progress_bar" not in (train(WITH_A_BAR) / "run.json").read_text()
